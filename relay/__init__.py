@@ -1,0 +1,1 @@
+"""An OpenAI-compatible reverse proxy that never lets a cut stream look whole."""

@@ -1,0 +1,1 @@
+"""Bytes and their encodings. Nothing here knows what an answer is."""

@@ -1,0 +1,62 @@
+"""Undoes gzip, deflate and zstd a read at a time, never producing more than is allowed."""
+
+import sys
+import zlib
+from typing import Any
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_DECODERS: dict[bytes, Any] = {
+    **dict.fromkeys((b"gzip", b"x-gzip", b"deflate"), lambda: zlib.decompressobj(32 + zlib.MAX_WBITS)),
+    b"zstd": zstd.ZstdDecompressor,
+}
+_SLICE = 16384  # a decoder copies its unused input at each member's end
+
+
+class CodingError(ValueError):
+    pass
+
+
+class UnknownCoding(CodingError):
+    pass
+
+
+class TooLarge(CodingError):
+    pass
+
+
+class Inflater:
+    def __init__(self, coding: bytes) -> None:
+        if coding not in _DECODERS:
+            raise UnknownCoding("the content-encoding is not gzip, deflate or zstd")
+        self._new = _DECODERS[coding]
+        self._decoder = self._new()
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._decoder.eof)
+
+    def feed(self, data: bytes, limit: int) -> bytes:
+        out = []
+        for start in range(0, len(data), _SLICE):
+            piece = data[start : start + _SLICE]
+            while piece:
+                if self._decoder.eof:
+                    self._decoder = self._new()
+                try:
+                    out.append(self._decoder.decompress(piece, limit + 1))
+                except (zlib.error, zstd.ZstdError):
+                    raise CodingError("the compressed body is corrupt") from None
+                limit -= len(out[-1])
+                if limit < 0:
+                    raise TooLarge("the body inflates past the limit")
+                piece = self._decoder.unused_data
+        return b"".join(out)
+
+
+def inflater_for(content_encoding: bytes | None) -> Inflater | None:
+    coding = (content_encoding or b"").strip().lower()
+    return None if coding in (b"", b"identity") else Inflater(coding)
