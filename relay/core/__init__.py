@@ -1,0 +1,1 @@
+"""The rules, each written once for every dialect and transport. No I/O, no clock, no logging."""

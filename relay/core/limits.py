@@ -1,0 +1,11 @@
+"""The fixed limits. docs/security.md lists them."""
+
+MIB = 2**20
+
+REQUEST_BYTES = 64 * MIB
+FRAME_BYTES = 32 * MIB
+HELD_BYTES = 64 * MIB
+ERROR_BODY_BYTES = 4 * MIB
+RESUMABLE_BYTES = 4 * MIB
+MESSAGE_CHARS = 512
+CODE_CHARS = 128

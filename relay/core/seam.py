@@ -1,0 +1,129 @@
+"""Where a second attempt's text joins the text that the client already has. Never a gap, never a repeat."""
+
+from abc import ABC, abstractmethod
+
+ASKED = 40
+SHORTEST = 20
+_MOST_CANDIDATES = 256
+
+
+class SeamMismatch(Exception):
+    pass
+
+
+class Seam(ABC):
+    settled = False
+
+    @abstractmethod
+    def feed(self, text: str) -> str:
+        """Returns the part of the reply that is now known to be new."""
+
+    @abstractmethod
+    def close(self, *, by_call: bool) -> str:
+        """The reply's opening text is over. Settles, or raises."""
+
+
+class VerifiedSeam(Seam):
+    """The reply must begin with an ending of the sent text."""
+
+    def __init__(self, sent: str, *, call_had_begun: bool) -> None:
+        self._sent = sent
+        self._call_had_begun = call_had_begun
+        self._reply: list[str] = []
+        self._length = 0
+        self._candidates: list[int] | None = None  # the overlaps that the reply could still turn out to have
+        self._longest_fit = 0
+
+    @property
+    def instruction(self) -> str:
+        return (
+            "Your last message was cut off. Continue it. Begin your reply with the exact characters between the tags "
+            "below, which are its end, and go straight on from there. Do not write the tags, and add no comment.\n"
+            f"<end>{self._sent[-ASKED:]}</end>"
+        )
+
+    def feed(self, text: str) -> str:
+        sent, known = self._sent, self._length
+        self._reply.append(text)
+        self._length += len(text)
+        if self._candidates is None:
+            if self._length < min(SHORTEST, len(sent)):
+                return ""
+            text, known = "".join(self._reply), 0
+            self._candidates = self._overlaps_opening_with(text[: min(SHORTEST, len(sent))])
+        alive = [size for size in self._candidates if sent.startswith(text[: size - known], len(sent) - size + known)]
+        fits = [size for size in alive if size <= self._length]
+        if (asked := min(ASKED, len(sent))) in fits:
+            return self._cut_at(asked)
+        self._longest_fit = max([self._longest_fit, *fits])
+        self._candidates = [size for size in alive if size > self._length]
+        return "" if self._candidates else self.close(by_call=False)
+
+    def close(self, *, by_call: bool) -> str:
+        if self._longest_fit:
+            return self._cut_at(self._longest_fit)
+        if by_call and self._call_had_begun and not "".join(self._reply).strip():
+            return self._cut_at(self._length)
+        raise SeamMismatch
+
+    def _overlaps_opening_with(self, opening: str) -> list[int]:
+        sent = self._sent
+        sizes = {len(sent)} if sent.startswith(opening) else set()
+        end = len(sent)
+        while len(sizes) < _MOST_CANDIDATES and (start := sent.rfind(opening, 0, end)) >= 0:
+            sizes.add(len(sent) - start)
+            end = start + len(opening) - 1
+        return list(sizes)
+
+    def _cut_at(self, overlap: int) -> str:
+        self.settled = True
+        return "".join(self._reply)[overlap:]
+
+
+class PrefilledSeam(Seam):
+    """The model goes on from a prefill, which some providers echo.
+
+    Trailing whitespace derails or is refused in a prefill, so it is left out there and removed from the reply.
+    """
+
+    def __init__(self, sent: str) -> None:
+        self.prefill = sent.rstrip()
+        self._space = sent[len(self.prefill) :]
+        self._echoed: int | None = 0 if self.prefill else None  # None once an echo is ruled out or over
+
+    def feed(self, text: str) -> str:
+        if (echoed := self._echoed) is not None:
+            wanted = len(self.prefill) - echoed
+            if not self.prefill.startswith(text[:wanted], echoed):
+                text = self._not_an_echo(text)
+            elif len(text) < wanted:
+                self._echoed = echoed + len(text)
+                return ""
+            elif self._could_be_said_twice():
+                raise SeamMismatch
+            else:
+                text, self._echoed = text[wanted:], None
+        shared = _shared_start(self._space, text)
+        self._space = self._space[shared:]
+        self.settled = len(text) > shared
+        return text[shared:]
+
+    def close(self, *, by_call: bool) -> str:
+        text = "" if self._echoed is None else self.feed(self._not_an_echo(""))
+        self.settled = True
+        return text
+
+    def _not_an_echo(self, text: str) -> str:
+        reply, self._echoed = self.prefill[: self._echoed] + text, None
+        if _shared_start(self.prefill, reply) >= SHORTEST:
+            raise SeamMismatch  # it began again, and then said something else
+        return reply
+
+    def _could_be_said_twice(self) -> bool:
+        """After `*` or `abab`, the same again is as likely to be new text as an echo."""
+        return not self._space and (len(self.prefill) < 3 or self.prefill in (self.prefill * 2)[1:-1])
+
+
+def _shared_start(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -1,0 +1,42 @@
+"""Token counts, in one convention: input includes cached tokens, and output includes reasoning."""
+
+import re
+from typing import Any, NamedTuple
+
+_CHARS_PER_TOKEN = 4
+_MOST = 2**31 - 1
+_STRIDE = 4096
+_ENCODED_MEDIA = re.compile(rb"[\w+/-]{160}")
+
+
+class Usage(NamedTuple):
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
+    estimated: bool = False
+
+    def plus(self, other: "Usage | None") -> "Usage":
+        if other is None:
+            return self
+        a, b, c, d, e = (mine + theirs for mine, theirs in zip(self[:5], other[:5], strict=True))
+        return Usage(a, b, c, d, e, self.estimated or other.estimated)
+
+
+def count(value: Any) -> int:
+    """A count as a provider gave it, or 0 if it makes no sense."""
+    return int(value) if type(value) in (int, float) and 0 <= value <= _MOST else 0
+
+
+def tokens_in(characters: int) -> int:
+    return -(-characters // _CHARS_PER_TOKEN)
+
+
+def prompt_tokens(body: bytes) -> int:
+    """A guess from a request's size. Samples find base64 media, which is not billed by the character."""
+    size = len(body)
+    for position in range(_STRIDE, size - _STRIDE, _STRIDE):
+        if _ENCODED_MEDIA.match(body, position):
+            size -= _STRIDE
+    return tokens_in(size)
