@@ -1,0 +1,1 @@
+"""What is recorded of a request: its row, its cost and what it adds to the totals."""

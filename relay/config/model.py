@@ -1,0 +1,196 @@
+"""What a configuration may say. No message here quotes a value, since any value may be a secret."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from relay.core.dialect import Prefill
+from relay.core.limits import MIB
+from relay.core.masking import REDACTED
+
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|passw|credential|cookie|signature|session|jwt", re.I)
+_FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "connection", "accept-encoding")
+
+
+def _base_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not re.fullmatch(r"[!-~]+", url.strip()):
+        raise ValueError("write a URL such as https://api.openai.com/v1")
+    if parts.username is not None:
+        raise ValueError("take the user and password out of the URL, and set an Authorization header under headers")
+    if parts.query or parts.fragment:
+        raise ValueError("take the ? or # part out of the URL; a client's own query is passed on")
+    return url.strip().rstrip("/")
+
+
+def _key(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+", key.strip()):
+        raise ValueError("write the key alone: not empty, with no spaces or non-ASCII characters")
+    return key.strip()
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .@/:-]{0,63}", name):
+        raise ValueError("write a name of up to 64 letters, digits, spaces and _ . @ / : -")
+    return name
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError("write header names with letters, digits and hyphens only")
+        if not value.strip().isprintable():
+            raise ValueError(f"write {name} on one line")
+        if name.lower() in _FRAMING_HEADERS:
+            raise ValueError(f"remove {name}: the relay sets it")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+def _ledger_url(url: str) -> str:
+    if re.fullmatch(r"sqlite:///(?!:memory:)[^?]+|postgres(ql)?(\+psycopg)?://.*", url):
+        return url
+    raise ValueError("write sqlite:///path/to/ledger.db or postgresql://user:password@host/database")
+
+
+def default_ledger() -> str:
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
+    return f"sqlite:///{data / 'relay' / 'ledger.db'}"
+
+
+Seconds = Annotated[float, Field(gt=0, le=10**7)]
+SecondsOrZero = Annotated[float, Field(ge=0, le=10**7)]
+Dollars = Annotated[float, Field(ge=0, le=10**7)]
+Key = Annotated[str, AfterValidator(_key)]
+Name = Annotated[str, AfterValidator(_name)]
+ModelName = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Price(Section):
+    """Dollars per million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Upstream(Section):
+    base_url: Annotated[str, AfterValidator(_base_url)]
+    api_key: Key | None = Field(None, repr=False)
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = Field({}, repr=False)
+    forward_auth: bool = False
+    trust_done: bool = False
+    stream_only: bool = False
+    include_usage: bool = False
+    prefill: Prefill | None = None
+    prices: dict[ModelName, Price] = {}
+
+    @property
+    def credentials(self) -> list[str]:
+        values = [value for name, value in self.headers.items() if _SECRET_HEADER.search(name)]
+        bare = [re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in values]
+        return [key for key in (self.api_key, *bare) if key]
+
+
+class Policy(Section):
+    connect_timeout: Seconds = 10
+    idle_timeout: Seconds = 300
+    progress_timeout: Seconds = 1800
+    first_output_timeout: Seconds | None = None
+    terminal_grace: SecondsOrZero = 5
+    keepalive: Seconds = 15
+    hold_timeout: SecondsOrZero = 90
+    max_attempts: int = Field(4, ge=1, le=100)
+    backoff: SecondsOrZero = 0.25
+    cooldown: SecondsOrZero = 30
+    retry_budget: Annotated[float, Field(ge=0, le=100)] | None = 0.2
+    delivery: Literal["live", "whole"] = "live"
+    tool_calls: Literal["hold", "stream"] = "hold"
+    repair_history: bool = True
+    max_continuations: int = Field(0, ge=0, le=100)
+    cut_terminal: Literal["failed", "incomplete"] = "failed"
+
+    def under(self, overrides: "Policy") -> "Policy":
+        return self.model_copy(update=overrides.model_dump(exclude_unset=True))
+
+
+class Target(Section):
+    upstream: str
+    model: ModelName | None = None
+    retries: int = Field(0, ge=0, le=100)
+    weight: float = Field(1, ge=0, le=10**9)
+
+
+class Route(Section):
+    model: ModelName
+    strategy: Literal["ordered", "weighted"] = "ordered"
+    targets: list[Target] = Field(min_length=1)
+    policy: Policy = Policy()
+
+    @model_validator(mode="after")
+    def _weights_have_an_effect(self) -> Self:
+        if self.strategy == "ordered" and any(target.weight != 1 for target in self.targets):
+            raise ValueError("add strategy: weighted, or remove the weights")
+        return self
+
+
+class Limits(Section):
+    max_open_requests: int = Field(16384, ge=1)
+    max_held_bytes: int = Field(1024 * MIB, ge=1)
+    request_timeout: Seconds = 30
+
+
+class Config(Section):
+    upstreams: dict[Name, Upstream] = Field(min_length=1)
+    routes: list[Route] = []
+    policy: Policy = Policy()
+    limits: Limits = Limits()
+    prices: dict[ModelName, Price] = {}
+    clients: dict[Name, Key] = Field({}, repr=False)
+    admin_key: Key | None = Field(None, repr=False)
+    ledger: Annotated[str, AfterValidator(_ledger_url)] = Field(default_factory=default_ledger, repr=False)
+    retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
+    drain_timeout: SecondsOrZero = 25
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        for r, route in enumerate(self.routes):
+            for t, target in enumerate(route.targets):
+                if target.upstream not in self.upstreams:
+                    raise ValueError(f"routes[{r}].targets[{t}].upstream: write one of {', '.join(self.upstreams)}")
+        if len(set(self.clients.values())) < len(self.clients):
+            raise ValueError("clients: give each client a key of its own")
+        return self
+
+    @property
+    def credentials(self) -> list[str]:
+        passwords = re.findall(r"://[^:/]*:(.+)@|[?&]password=([^&]+)", self.ledger)
+        ledger = [form for pair in passwords for found in pair for form in (found, unquote(found))]
+        upstreams = [key for upstream in self.upstreams.values() for key in upstream.credentials]
+        return [key for key in (*upstreams, *self.clients.values(), self.admin_key, *ledger) if key]
+
+    def shown(self) -> str:
+        """Every setting as JSON, with secrets hidden."""
+        settings = self.model_dump()
+        for upstream in settings["upstreams"].values():
+            upstream["api_key"] = upstream["api_key"] and REDACTED
+            upstream["headers"] |= dict.fromkeys(filter(_SECRET_HEADER.search, upstream["headers"]), REDACTED)
+        settings["clients"] = dict.fromkeys(self.clients, REDACTED)
+        settings["admin_key"] = self.admin_key and REDACTED
+        settings["ledger"] = re.sub(r"(://[^:/]*:).+(?=@)|(password=)[^&]+", rf"\1\2{REDACTED}", self.ledger)
+        for shown, route in zip(settings["routes"], self.routes, strict=True):
+            shown["policy"] = route.policy.model_dump(exclude_unset=True)
+        return json.dumps(settings, indent=2)

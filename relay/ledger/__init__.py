@@ -1,0 +1,1 @@
+"""The request rows, on SQLite or PostgreSQL, from one code."""
