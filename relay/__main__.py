@@ -1,0 +1,3 @@
+from relay.cli import app
+
+app(prog_name="relay")

@@ -1,0 +1,70 @@
+"""The command line. Each command imports what it needs, so that the others start quickly."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from relay.cli.common import clear_errors
+
+DEFAULT_UPSTREAM = "https://api.openai.com/v1"
+
+app = typer.Typer(
+    help="An OpenAI-compatible reverse proxy that never lets a cut stream look whole.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can show locals
+    rich_markup_mode=None,
+)
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
+
+
+@app.command()
+def serve(
+    upstream: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help=f"One upstream, which gets each client's own key. [default: {DEFAULT_UPSTREAM}]"
+        ),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML file; see config.example.yaml.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8787,
+    continuations: Annotated[
+        int | None,
+        typer.Option("--continue", metavar="N", min=0, max=100, help="Resume a cut answer up to N times."),
+    ] = None,
+) -> None:
+    """Run the relay."""
+    from relay import config as configuration
+    from relay import server
+
+    if upstream is not None and config is not None:
+        raise typer.BadParameter("give --upstream or --config, not both")
+
+    def read_config() -> configuration.Config:
+        settings = configuration.load(config) if config else configuration.for_upstream(upstream or DEFAULT_UPSTREAM)
+        if continuations is None:
+            return settings
+        policy = settings.policy.under(configuration.Policy(max_continuations=continuations))
+        return settings.model_copy(update={"policy": policy})
+
+    with clear_errors():
+        server.run(read_config, host, port)
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    show: Annotated[
+        bool, typer.Option("--show", help="Print every setting as it was read, with secrets hidden.")
+    ] = False,
+) -> None:
+    """Validate a configuration file without serving."""
+    from relay import config
+
+    with clear_errors():
+        settings = config.load(file)
+    typer.echo(settings.shown() if show else f"{file}: ok. Upstreams: {', '.join(settings.upstreams)}.")

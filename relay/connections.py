@@ -1,0 +1,75 @@
+"""Client connections: what ASGI does not tell an application, and dropping clients that hold one idly."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+SCOPE_KEY = "relay.connection"
+_MOST_HEAD_BYTES = 2**18
+
+
+class ClientConnection(HttpToolsProtocol):
+    """Hands itself to the application, which can then write and hear of a disconnect with no task of its own."""
+
+    on_lost: Callable[[], None] | None = None
+    patience: float | None = None  # the route's idle_timeout
+    lost = False
+    owed_since: float | None = None  # the client has yet to finish something that nobody is reading
+    _head_bytes: int | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.owed_since = time.monotonic()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MOST_HEAD_BYTES:
+                self.send_400_response("The request's headers are too large.")
+        elif self.owed_since is None and self.cycle is not None and self.cycle.response_complete:
+            self.owed_since = time.monotonic()  # the rest of a refused body
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
+        self.owed_since, self._head_bytes = time.monotonic(), 0
+
+    def on_headers_complete(self) -> None:
+        self.owed_since = self._head_bytes = None
+        super().on_headers_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.lost = True
+        if self.on_lost is not None:
+            self.on_lost()
+
+    def watch(self, on_lost: Callable[[], None] | None) -> None:
+        self.on_lost = on_lost
+        if self.lost and on_lost:
+            on_lost()
+
+
+class Sweeper:
+    """One look at every connection now and then costs less than timers on each."""
+
+    def __init__(self) -> None:
+        self._stuck: dict[Any, tuple[int, float]] = {}
+
+    def sweep(self, connections: Iterable[Any], request_timeout: float, idle_timeout: float) -> None:
+        now = time.monotonic()
+        was_stuck, self._stuck = self._stuck, {}
+        for connection in list(connections):
+            transport: asyncio.Transport = connection.transport
+            if unsent := transport.get_write_buffer_size():
+                before, since = was_stuck.get(connection, (0, now))
+                since = since if unsent == before else now
+                self._stuck[connection] = (unsent, since)
+                if now - since > (getattr(connection, "patience", None) or idle_timeout):
+                    transport.abort()
+            elif now - (getattr(connection, "owed_since", None) or now) > request_timeout:
+                transport.abort()

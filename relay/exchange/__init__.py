@@ -1,0 +1,1 @@
+"""The one driver: attempts, clocks and cancellation, whatever carries the bytes."""

@@ -1,0 +1,63 @@
+"""Resuming an answer that was cut after the client had seen part of it."""
+
+from functools import partial
+
+from relay.core.seam import PrefilledSeam, Seam, VerifiedSeam
+from relay.core.splice import Splice
+from relay.core.usage import Usage, tokens_in
+from relay.core.verdict import Cut
+from relay.exchange.attempt import Attempt
+from relay.exchange.turn import Turn
+from relay.upstream.routing import Target
+
+
+class Continuation:
+    def __init__(self, turn: Turn, splice: Splice) -> None:
+        self._turn, self._splice = turn, splice
+        self._call_had_begun = False
+        self._contributed = True  # the current attempt has sent something
+        self._characters = 0
+        self.left = turn.route.policy.max_continuations
+        self.only: int | None = None  # the one target that can go on
+        self.usage = Usage()
+
+    def allows_another(self, attempt: Attempt, target: int) -> bool:
+        """Takes in how the latest attempt ended."""
+        tracker, splice = attempt.tracker, self._splice
+        reader = tracker.reader
+        self.usage = self.usage.plus(attempt.record.usage)
+        if self._contributed:
+            self._call_had_begun = bool(reader.calls)
+            self._characters += reader.characters
+            if splice.signed and self.only is None:
+                self.only = target
+            may_be_whole = tracker.verdict is not None and tracker.verdict.reason == Cut.NO_TERMINAL
+            if may_be_whole or tracker.holdback.calls_left:
+                return False
+        return splice.can_resume and not reader.side_effects
+
+    def request_for(self, target: Target) -> bytes:
+        turn, sent = self._turn, self._splice.text
+        self.left -= 1
+        self._contributed = False
+        style = target.upstream.settings.prefill
+        seam: Seam
+        if not sent.strip():
+            seam, body = PrefilledSeam(sent), turn.body_for(target)
+        else:
+            if style in turn.prefills:
+                seam = prefilled = PrefilledSeam(sent)
+                said, instruction = prefilled.prefill, ""
+            else:
+                seam = verified = VerifiedSeam(sent, call_had_begun=self._call_had_begun)
+                said, instruction, style = sent, verified.instruction, None
+            spent = tokens_in(self._characters)
+            resume = partial(turn.dialect.resume, sent=said, spent=spent, prefill=style, instruction=instruction)
+            body = turn.body_for(target, resume)
+        self._splice.begin(seam, self.usage)
+        return body
+
+    def join(self, frames: list[bytes]) -> list[bytes]:
+        frames = self._splice.join(frames)
+        self._contributed = self._contributed or bool(frames)
+        return frames

@@ -1,0 +1,34 @@
+"""A tracked request over HTTP, answered as a stream or as JSON."""
+
+from starlette.types import Receive, Scope, Send
+
+from relay.accounting.record import Record
+from relay.core.dialect import Dialect
+from relay.core.verdict import Verdict
+from relay.exchange.driver import Exchange
+from relay.exchange.turn import Turn
+from relay.gateway import Gateway
+from relay.gateway.load import Ticket
+from relay.transports.body import read_whole
+from relay.transports.http_client import HttpClient
+from relay.transports.visit import visit
+from relay.upstream.headers import Caller
+
+
+async def serve(gateway: Gateway, dialect: Dialect, scope: Scope, receive: Receive, send: Send) -> None:
+    caller, record = Caller(scope["headers"]), Record(dialect.name, "json", f"/v1{dialect.path}")
+    client = HttpClient(scope, send, record.id)
+
+    async def exchange(ticket: Ticket) -> Verdict:
+        body = await read_whole(gateway, ticket, caller, client, receive)
+        turn = Turn(
+            dialect, body, scope["query_string"], caller, caller.masker(gateway.masker), gateway.routing, record
+        )
+        del body  # the turn lets go of it as soon as nothing can resend it
+        client.be_patient_for(turn.route.policy.idle_timeout)
+        gateway.books.open(record)
+        return await Exchange(gateway, ticket, record, turn, client).run()
+
+    await client.drain()
+    await visit(gateway, caller, record, dialect, client, exchange)
+    await client.finish()

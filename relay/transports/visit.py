@@ -1,0 +1,67 @@
+"""What every request goes through, on any transport: the guards before it, and one row after it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from relay.accounting.record import Record
+from relay.core.dialect import Dialect
+from relay.core.verdict import BUG, CANCELLED, SHUTDOWN, Rejection, Verdict
+from relay.exchange.client import Client
+from relay.exchange.driver import failure
+from relay.gateway import Gateway
+from relay.gateway.load import Ticket
+from relay.telemetry import logs
+from relay.upstream.headers import Caller
+
+log = structlog.get_logger()
+
+
+class ClientLeft(Exception):
+    pass
+
+
+def identify(gateway: Gateway, caller: Caller, record: Record) -> None:
+    record.trace_id = caller.trace_id
+    if caller.has_looped:
+        raise Rejection(508, "loop_detected", "This request has already been through this relay. Check base_url.")
+    record.client = gateway.access.client(caller)
+
+
+async def visit(
+    gateway: Gateway,
+    caller: Caller,
+    record: Record,
+    dialect: Dialect,
+    client: Client,
+    serve: Callable[[Ticket], Awaitable[Verdict]],
+) -> None:
+    """`serve` tells the client of its own verdict. Whatever it raises instead is told here."""
+    ticket, verdict, untold = None, SHUTDOWN, True
+    try:
+        identify(gateway, caller, record)
+        ticket = gateway.load.admit()
+        client.watch(ticket.interrupt)
+        verdict, untold = await serve(ticket), False
+    except Rejection as rejection:
+        verdict = rejection.verdict
+    except ClientLeft:
+        verdict = CANCELLED
+    except asyncio.CancelledError as cancellation:
+        if ticket is None:
+            raise
+        verdict = ticket.cause(cancellation)
+    except Exception as error:
+        log.error("relay_error", id=record.id, **logs.describe(error))
+        verdict = BUG
+    finally:
+        client.watch(None)
+        if ticket is not None:
+            ticket.close()
+        if untold and client.started:
+            client.abort()
+        elif untold and verdict is not CANCELLED:
+            client.fail(failure(dialect, verdict, record.id))
+        record.http_status = client.status
+        gateway.books.close(record, verdict)

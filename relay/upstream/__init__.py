@@ -1,0 +1,1 @@
+"""Reaching providers: connections, request headers, routes and health."""

@@ -1,0 +1,82 @@
+"""The JSON under /relay."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from anyio.to_thread import run_sync
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from relay.accounting.record import public
+from relay.core.verdict import Rejection
+from relay.gateway import Gateway
+from relay.ledger import queries
+from relay.ledger.queries import TEXT_FILTERS, Filters
+from relay.upstream.headers import Caller
+from relay.wire import jsonx
+from relay.wire.jsonx import Json
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_MOST_PER_PAGE = 1000
+_PARAMETERS = (*TEXT_FILTERS, "troubled", "since", "until", "before", "limit")
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    return Response(jsonx.dumps(value), status, headers, "application/json")
+
+
+def admin_route(gateway: Gateway, path: str, endpoint: Endpoint) -> Route:
+    async def guarded(request: Request) -> Response:
+        gateway.access.admit_admin(Caller(request.scope["headers"]))
+        return await endpoint(request)
+
+    return Route(path, guarded)
+
+
+async def find_row(gateway: Gateway, request_id: str) -> Json:
+    if waiting := gateway.books.unwritten(request_id):
+        return public(waiting._asdict())
+    if row := await run_sync(queries.one, gateway.database, request_id):
+        return row
+    raise Rejection(404, "not_found", "No request has this id.")
+
+
+class Api:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def routes(self) -> list[Route]:
+        return [
+            admin_route(self._gateway, "/relay/requests", self._requests),
+            admin_route(self._gateway, "/relay/requests/{id}", self._request),
+            admin_route(self._gateway, "/relay/upstreams", self._upstreams),
+        ]
+
+    async def _requests(self, request: Request) -> Response:
+        given = {name: value for name, value in request.query_params.items() if value}
+        try:
+            if not set(given) <= set(_PARAMETERS):
+                raise ValueError(f"the parameters are {', '.join(_PARAMETERS)}")
+            limit = given.get("limit", "100")
+            if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= _MOST_PER_PAGE):
+                raise ValueError(f"limit must be from 1 to {_MOST_PER_PAGE}")
+            if given.get("troubled", "true") not in ("true", "false"):
+                raise ValueError("troubled must be true or false")
+            chosen: Json = {name: given[name] for name in TEXT_FILTERS if name in given}
+            chosen |= {name: queries.parse_time(given[name]) for name in ("since", "until") if name in given}
+            filters = Filters(**chosen, troubled=given.get("troubled") == "true")
+        except ValueError as error:
+            raise Rejection(400, "invalid_filter", f"Bad query: {error}.") from None
+        rows = await run_sync(queries.newest, self._gateway.database, filters, int(limit) + 1, given.get("before"))
+        page = rows[: int(limit)]
+        return json_response({"data": page, "next_before": page[-1]["id"] if len(rows) > len(page) else None})
+
+    async def _request(self, request: Request) -> Response:
+        return json_response(await find_row(self._gateway, request.path_params["id"]))
+
+    async def _upstreams(self, _: Request) -> Response:
+        return json_response({"data": self._gateway.fleet.describe(self._gateway.routing, time.monotonic())})
