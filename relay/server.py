@@ -67,11 +67,13 @@ class _Process:
             loop.add_signal_handler(number, self._on_stop)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
         _tune_interpreter()
+        serving, sweeping = asyncio.create_task(server.serve([listener])), asyncio.create_task(self._sweep())
+        serving.add_done_callback(lambda _: self._stop.set())
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0)
         host, port = listener.getsockname()[:2]
         address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("listening", base_url=f"{address}/v1", status_page=f"{address}/relay/", ledger=gateway.database.name)
-        serving, sweeping = asyncio.create_task(server.serve([listener])), asyncio.create_task(self._sweep())
-        serving.add_done_callback(lambda _: self._stop.set())
         await self._stop.wait()
         await self._drain()
         server.should_exit = True

@@ -68,3 +68,26 @@ def check(
     with clear_errors():
         settings = config.load(file)
     typer.echo(settings.shown() if show else f"{file}: ok. Upstreams: {', '.join(settings.upstreams)}.")
+
+
+@app.command()
+def faults(
+    host: Host = "127.0.0.1",
+    port: Port = 8788,
+    seed: Annotated[int | None, typer.Option(help="Makes the model `mix` repeatable.")] = None,
+) -> None:
+    """Run a provider that misbehaves on request. The model name picks the fault."""
+    from relay.faults import orders, provider
+
+    typer.echo(f"A faulty provider at http://{host}:{port}/v1\n{orders.manual()}")
+    provider.server(host, port, seed).run()
+
+
+@app.command("demo")
+def run_demo() -> None:
+    """Show each fault directly and through a relay. Needs no key and no network."""
+    import asyncio
+
+    from relay.cli import demo
+
+    asyncio.run(demo.run())

@@ -1,1 +1,1 @@
-"""x"""
+"""`relay faults`: a provider that misbehaves on request, for testing clients and the relay."""

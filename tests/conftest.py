@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.kit import postgres as postgresql
+from tests.kit import processes
+from tests.kit.processes import QUICK, Relay
+from tests.kit.provider import Provider
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def require(program, name):
+    """A missing program skips a test on a developer's machine, and fails it in CI."""
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return program
+
+
+@pytest.fixture(scope="session")
+def provider():
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def faults(tmp_path_factory):
+    with processes.faults(tmp_path_factory.mktemp("faults")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def relay_to_faults(tmp_path_factory, faults):
+    config = {"upstreams": {"faults": {"base_url": f"{faults.url}/v1"}}, "policy": {**QUICK, "idle_timeout": 0.7}}
+    with Relay(tmp_path_factory.mktemp("relay"), config) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(postgresql.find_programs(), "PostgreSQL")
+    with postgresql.Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def ledger_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return request.getfixturevalue("postgres").new_database()
