@@ -1,10 +1,12 @@
 """Client connections: what ASGI does not tell an application, and dropping clients that hold one idly."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 SCOPE_KEY = "relay.connection"
@@ -19,6 +21,7 @@ class ClientConnection(HttpToolsProtocol):
     lost = False
     owed_since: float | None = None  # the client has yet to finish something that nobody is reading
     _head_bytes: int | None = None
+    _declined_upgrade: int | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -26,6 +29,8 @@ class ClientConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        if self._declined_upgrade is not None:
+            self._read_again_without_upgrade(data[self._declined_upgrade :])
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > _MOST_HEAD_BYTES:
@@ -40,7 +45,28 @@ class ClientConnection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self.owed_since = self._head_bytes = None
-        super().on_headers_complete()
+        if not self._offers_other_protocol():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self._offers_other_protocol():
+            super().on_message_complete()
+
+    def _offers_other_protocol(self) -> bool:
+        """Java's client and `curl --http2` offer h2c with a request. The parser would then skip its body."""
+        return self.parser.should_upgrade() and not self._should_upgrade() and self._get_upgrade() is not None
+
+    def _unsupported_upgrade_warning(self) -> None:
+        if self._get_upgrade() is None:
+            self.transport.close()  # CONNECT
+        else:
+            self._declined_upgrade = cast(Exception, sys.exception()).args[0]  # where the headers ended
+
+    def _read_again_without_upgrade(self, rest: bytes) -> None:
+        start = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        lines = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self._declined_upgrade, self.parser = None, httptools.HttpRequestParser(self)
+        self.data_received(b"".join((start, *lines, b"\r\n", rest)))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

@@ -37,7 +37,7 @@ class AttemptRecord:
     withheld_calls: int = 0
     provider_request_id: str | None = None
 
-    def to_json(self) -> Json:
+    def to_json(self, request_started: float) -> Json:
         verdict = self.verdict
         return {
             "upstream": self.upstream,
@@ -47,6 +47,7 @@ class AttemptRecord:
             "reason": verdict and storable(verdict.reason),
             "status": verdict and verdict.status,
             "error": _error(verdict),
+            "started_ms": _ms(request_started, self.started),
             "duration_ms": _ms(self.started, self.ended),
             "first_output_ms": _ms(self.started, self.first_output),
             "usage": self.usage and dict(zip(_USAGE_FIELDS, self.usage, strict=False), estimated=self.usage.estimated),
@@ -166,7 +167,7 @@ class Record:
             self.trace_id,
             storable(self.response_id),
             len(attempts) > 1 or bool(verdict and verdict.outcome is not Outcome.COMPLETED),
-            [attempt.to_json() for attempt in attempts],
+            [attempt.to_json(self.started) for attempt in attempts],
         )
 
 

@@ -90,8 +90,8 @@ def _describe(events: list[Json], ending: str) -> Text:
         parses = jsonx.is_json("".join(string(call.get("arguments")) for call in calls))
         got.append("a whole call" if parses else "half a call")
         whole = whole and parses
-    if errors := [event["error"] for event in events if "error" in event]:
-        ending = f"error: {errors[0]['code'] or errors[0]['type']}"
+    if any("error" in event for event in events):
+        ending = "an error frame"
     note = (ending, "yellow") if ending else ("finished", "green") if whole else ("NO ERROR", "bold red")
     return Text.assemble(*(f"{line}\n" for line in got), note)
 

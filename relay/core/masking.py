@@ -1,7 +1,7 @@
 """Keeps credentials out of diagnostics. Linear in the length of the text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ REDACTED = "[REDACTED]"
 _RUN = 12
 _HALF_RUN = _RUN // 2
 _DUMMY_BELOW = 8
+_WORTH_AN_INDEX = 256
 
 # Each shape starts at a word boundary or behind a fixed prefix, so no character is scanned more than a few times.
 _KEY_SHAPES = re.compile(
@@ -21,18 +22,22 @@ _KEY_SHAPES = re.compile(
 )
 _AFTER_A_LABEL = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)|([?&](?:api[_-]?key|key|token)=)[\w.~%+-]+", re.I)
 _BEARER = re.compile(r"(\bbearer(?:[ \t]++|%20))([\w~+/=-]++(?:\.[\w~+/=-]++)*+)", re.I)
+_PLAIN_NAME = re.compile(r"[\w./-]*+")  # a model or an id, as every request has
 _PROSE_AFTER_BEARER = frozenset({"auth", "authentication", "authorization", "header", "scheme", "token", "tokens"})
 
 
 class Masker:
-    """Cheap to make: nothing is computed until a text needs masking."""
+    """Cheap to make, since every request has one for its client's key."""
 
-    def __init__(self, credentials: Iterable[str] = (), also: "Masker | None" = None) -> None:
+    def __init__(self, credentials: Sequence[str] = (), also: "Masker | None" = None) -> None:
         self._credentials = credentials
+        self._joined = "\n".join([key for key in credentials if len(key) >= _RUN])
         self._also = also
 
     def text(self, text: str) -> str:
         spans = self._spans(text) + (self._also._spans(text) if self._also else [])
+        if not spans and _PLAIN_NAME.fullmatch(text) and not _KEY_SHAPES.search(text):
+            return text
         kept, position = list[str](), 0
         for start, end in sorted(spans):
             if start > position or not kept:
@@ -70,27 +75,22 @@ class Masker:
         return body if masked == jsonx.dumps(value) else masked
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        spans = [found.span(1) for pattern in self._short for found in pattern.finditer(text)]
-        runs, halves = self._runs
+        spans: list[tuple[int, int]] = []
+        for key in self._credentials:
+            if len(key) < _RUN and key and key in text:
+                label = "(?i:bearer) " if len(key) < _DUMMY_BELOW else ""
+                spans += (found.span(1) for found in re.finditer(f"{label}({re.escape(key)})", text))
+        runs, halves = (self._joined, self._joined) if len(text) < _WORTH_AN_INDEX else self._index
         # Any run of 12 covers a whole aligned piece of 6, so most of the text costs one lookup per 6 characters.
-        for piece in range(0, len(text), _HALF_RUN) if runs else ():
+        for piece in range(0, len(text) - _HALF_RUN + 1, _HALF_RUN) if runs else ():
             if text[piece : piece + _HALF_RUN] in halves:
-                starts = range(max(0, piece - _HALF_RUN + 1), piece + 1)
+                starts = range(max(0, piece - _HALF_RUN + 1), min(piece, len(text) - _RUN) + 1)
                 spans += [(start, start + _RUN) for start in starts if text[start : start + _RUN] in runs]
         return spans
 
     @cached_property
-    def _runs(self) -> tuple[set[str], set[str]]:
+    def _index(self) -> tuple[set[str], set[str]]:
         def windows(size: int) -> set[str]:
-            keys = (key for key in self._credentials if len(key) >= _RUN)
-            return {key[at : at + size] for key in keys for at in range(len(key) - size + 1)}
+            return {self._joined[at : at + size] for at in range(len(self._joined) - size + 1)}
 
         return windows(_RUN), windows(_HALF_RUN)
-
-    @cached_property
-    def _short(self) -> list[re.Pattern[str]]:
-        return [
-            re.compile(rf"(?i:bearer) ({re.escape(key)})(?!\w)" if len(key) < _DUMMY_BELOW else f"({re.escape(key)})")
-            for key in self._credentials
-            if 0 < len(key) < _RUN
-        ]

@@ -43,26 +43,26 @@ class Origin:
 class Pool:
     def __init__(self) -> None:
         self._proxies = urllib.request.getproxies_environment()
-        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=_trusted())
-        self._connector._factory = partial(Wire, loop=asyncio.get_running_loop())  # type: ignore[assignment]
+        trusted = _trusted()
+        self._pooled = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=trusted)
+        self._single_use = aiohttp.TCPConnector(limit=0, force_close=True, ssl=trusted)
+        for connector in (self._pooled, self._single_use):
+            connector._factory = partial(Wire, loop=asyncio.get_running_loop())  # type: ignore[assignment]
 
     def origin(self, base_url: str) -> Origin:
         return Origin(base_url, self._proxies)
 
     async def open(self, origin: Origin, timeout: float, *, bodiless: bool = False, fresh: bool = False) -> Response:
-        """`fresh` passes over pooled connections: when one has gone stale, its neighbours usually have too."""
-        while True:
-            try:
-                lease = await self._connector.connect(origin.template, [], _timeout(timeout))
-            except (aiohttp.ClientError, OSError) as error:
-                raise Unreachable(_describe(error)) from None
-            response = Response(lease, bodiless=bodiless)
-            if not (fresh and response.reused):
-                return response
-            response.close()
+        """`fresh` is for a request that cannot risk a pooled connection having gone stale."""
+        try:
+            lease = await (self._single_use if fresh else self._pooled).connect(origin.template, [], _timeout(timeout))
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unreachable(_describe(error)) from None
+        return Response(lease, bodiless=bodiless)
 
     async def close(self) -> None:
-        await self._connector.close()
+        await self._pooled.close()
+        await self._single_use.close()
 
 
 def _trusted() -> ssl.SSLContext:
