@@ -71,6 +71,8 @@ class ClientConnection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.lost = True
+        if self.scope:
+            self.scope.pop(SCOPE_KEY, None)  # type: ignore[misc]  # or it would wait for the collector
         if self.on_lost is not None:
             self.on_lost()
 

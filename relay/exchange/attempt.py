@@ -13,7 +13,7 @@ from relay.core.verdict import SEAM_MISMATCH, Cut, Verdict
 from relay.exchange import dialling
 from relay.exchange.alarm import Alarm
 from relay.exchange.dialling import HttpError
-from relay.exchange.turn import Turn
+from relay.exchange.turn import Change, Turn
 from relay.upstream import headers
 from relay.upstream.connection import End, Response
 from relay.upstream.pool import Pool, Unreachable
@@ -63,15 +63,13 @@ class Attempt:
         self.retry_after: float | None = None
         self.may_be_accepted = False
 
-    async def run(self, pool: Pool, body: list[bytes]) -> None:
-        """Ends with a verdict in the tracker. `body` is a box, emptied as soon as no redial can need it."""
+    async def run(self, pool: Pool, change: Change | None) -> None:
+        """Ends with a verdict in the tracker."""
         try:
-            response = await self._ask(pool, body)
+            response = await self._ask(pool, change)
         except Unreachable as cause:
             self.tracker.abandon(dialling.unreachable(self.target.upstream.name, cause))
             return
-        finally:
-            body.clear()
         self.may_be_accepted = response.status < 300
         if not response.status:
             if self._expired:
@@ -132,14 +130,15 @@ class Attempt:
         self._on_the_clock = True
         self._outlet.alarm.no_later_than(self._deadline()[0])
 
-    async def _ask(self, pool: Pool, body: list[bytes]) -> Response:
+    async def _ask(self, pool: Pool, change: Change | None) -> Response:
         turn, upstream, policy = self._turn, self.target.upstream, self._policy
         patience = min(policy.connect_timeout, (self._asked_for_stream and policy.first_output_timeout) or inf)
-        head = upstream.request_head(b"POST", turn.path, turn.caller, _FRAMING % len(body[0]))
         redial = False
         while True:
             response = self.response = await pool.open(upstream.origin, patience, fresh=redial)
-            response.send(head, body[0])
+            body = turn.body_for(self.target, change)
+            response.send(upstream.request_head(b"POST", turn.path, turn.caller, _FRAMING % len(body)), body)
+            del body  # not to be kept while the model thinks
             self._start_clocks()
             while not (response.status or response.end or self._expired):
                 await response.wait()

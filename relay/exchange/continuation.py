@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from relay.core.seam import PrefilledSeam, Seam, VerifiedSeam
+from relay.core.seam import PrefilledSeam, VerifiedSeam
 from relay.core.splice import Splice
 from relay.core.usage import Usage, tokens_in
 from relay.core.verdict import Cut
 from relay.exchange.attempt import Attempt
-from relay.exchange.turn import Turn
+from relay.exchange.turn import Change, Turn
 from relay.upstream.routing import Target
 
 
@@ -36,26 +36,19 @@ class Continuation:
                 return False
         return splice.can_resume and not reader.side_effects
 
-    def request_for(self, target: Target) -> bytes:
-        turn, sent = self._turn, self._splice.text
+    def begin(self, target: Target) -> Change | None:
+        """Returns how the request has to change for this target."""
+        turn, sent, style = self._turn, self._splice.text, target.upstream.settings.prefill
         self.left -= 1
         self._contributed = False
-        style = target.upstream.settings.prefill
-        seam: Seam
-        if not sent.strip():
-            seam, body = PrefilledSeam(sent), turn.body_for(target)
-        else:
-            if style in turn.prefills:
-                seam = prefilled = PrefilledSeam(sent)
-                said, instruction = prefilled.prefill, ""
-            else:
-                seam = verified = VerifiedSeam(sent, call_had_begun=self._call_had_begun)
-                said, instruction, style = sent, verified.instruction, None
-            spent = tokens_in(self._characters)
-            resume = partial(turn.dialect.resume, sent=said, spent=spent, prefill=style, instruction=instruction)
-            body = turn.body_for(target, resume)
-        self._splice.begin(seam, self.usage)
-        return body
+        resume = partial(turn.dialect.resume, spent=tokens_in(self._characters))
+        if style in turn.prefills or not sent.strip():
+            prefilled = PrefilledSeam(sent)
+            self._splice.begin(prefilled, self.usage)
+            return partial(resume, sent=prefilled.prefill, prefill=style, instruction="") if prefilled.prefill else None
+        verified = VerifiedSeam(sent, call_had_begun=self._call_had_begun)
+        self._splice.begin(verified, self.usage)
+        return partial(resume, sent=sent, prefill=None, instruction=verified.instruction)
 
     def join(self, frames: list[bytes]) -> list[bytes]:
         frames = self._splice.join(frames)

@@ -9,6 +9,7 @@ import structlog
 from relay.accounting.record import Record
 from relay.core.dialect import Dialect, Witness
 from relay.core.errors import client_error
+from relay.core.limits import MIB
 from relay.core.recovery import Step
 from relay.core.tracker import State
 from relay.core.usage import Usage
@@ -26,7 +27,12 @@ from relay.telemetry import logs
 from relay.upstream import headers
 from relay.upstream.connection import Headers
 from relay.wire import jsonx
+from relay.wire.codings import Packable
 from relay.wire.jsonx import Json
+
+_PACK_ABOVE = 8 * MIB  # held over all requests
+_PACK_AFTER = 0.1
+_WORTH_PACKING = range(2**15, 2 * MIB)  # a larger one is mostly media, and would delay other streams
 
 log = structlog.get_logger()
 
@@ -88,6 +94,8 @@ class Exchange:
         self._account(0)
         if turn.streams:
             self.alarm.no_later_than(self._wrote_at + self._policy.keepalive)
+        if self._should_pack():
+            self.alarm.no_later_than(self._wrote_at + _PACK_AFTER)
         pinned = turn.previous_id and len(gateway.routing.upstreams) > 1
         plan = Plan(turn, gateway.fleet, await gateway.maker_of(turn.previous_id) if pinned else None)
         step: Step | None = Step(0)
@@ -108,12 +116,12 @@ class Exchange:
         turn, continuation = self._turn, self._continuation
         kind = "continuation" if continuation else plan.kind_of(step)
         target = plan.begin(step)
-        body = [continuation.request_for(target) if continuation else turn.body_for(target)]
+        change = continuation.begin(target) if continuation else None
         record = self._record.begin_attempt(target.upstream.name, target.model or self._record.model, kind)
         attempt = self._attempt = Attempt(turn, target, record, self, resumes=continuation is not None)
         unless_ended = BUG
         try:
-            await attempt.run(self._gateway.pool, body)
+            await attempt.run(self._gateway.pool, change)
         except asyncio.CancelledError as cancellation:
             unless_ended = self._ticket.cause(cancellation)
             raise
@@ -192,7 +200,7 @@ class Exchange:
         turn, record, gateway = self._turn, self._record, self._gateway
         self._committed, record.first_output = attempt, monotonic()
         if turn.splice is None:
-            turn.body = b""  # nothing can resend it now
+            turn.body = Packable()  # nothing can resend it now
             self._account(attempt.tracker.buffered)
         head = attempt.tracker.reader.head
         if head and (response_id := turn.dialect.stored_id(head)):
@@ -209,8 +217,15 @@ class Exchange:
         self._held = buffered
         self._ticket.hold(buffered + len(self._turn.body))
 
+    def _should_pack(self) -> bool:
+        """Agents' requests are large, and wait seconds for a first token. When many do, they wait compressed."""
+        return len(self._turn.body) in _WORTH_PACKING and self._gateway.load.held > _PACK_ABOVE
+
     def _on_alarm(self) -> None:
         now, attempt = monotonic(), self._attempt
+        if self._should_pack():
+            self._turn.body.pack()
+            self._account(self._held)
         again = attempt.check_clocks(now) if attempt else inf
         if self._turn.streams:
             if now >= self._wrote_at + self._policy.keepalive:

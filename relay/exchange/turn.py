@@ -10,9 +10,12 @@ from relay.core.verdict import Rejection
 from relay.upstream.headers import Caller
 from relay.upstream.routing import Routing, Target
 from relay.wire import jsonx
+from relay.wire.codings import Packable
 from relay.wire.jsonx import Json
 
 _MODEL_CHARS = 256
+
+Change = Callable[[Json], None]
 
 
 def read_object(body: bytes | str, *, exact: bool = False) -> Json:
@@ -68,7 +71,7 @@ class Turn:
             request = read_object(body, exact=True)
             record.repaired_calls = dialect.repair(request)
             body = jsonx.dumps(request)
-        self.body = body
+        self.body = Packable(body)
         self.prompt_tokens = prompt_tokens(body)
 
     def asks_for_usage(self, target: Target) -> bool:
@@ -76,14 +79,14 @@ class Turn:
         settings = target.upstream.settings
         return self.lacks_usage and (settings.include_usage if self.streams else settings.stream_only)
 
-    def body_for(self, target: Target, change: Callable[[Json], None] | None = None) -> bytes:
+    def body_for(self, target: Target, change: Change | None = None) -> bytes:
         """The client's own bytes, unless something has to change."""
         renames = target.model not in (None, self.model)
         forces_stream = target.upstream.settings.stream_only and not self.streams
         asks_for_usage = self.asks_for_usage(target)
         if not (renames or forces_stream or asks_for_usage or change):
-            return self.body
-        request = read_object(self.body, exact=True)
+            return bytes(self.body)
+        request = read_object(bytes(self.body), exact=True)
         if renames:
             request["model"] = target.model
         if forces_stream:

@@ -19,6 +19,7 @@ Headers = list[tuple[bytes, bytes]]
 
 _MOST_HEAD_BYTES = 2**18
 _MOST_UNREAD_BYTES = 2**17
+_MOST_IDLE = 256
 _WAIT_FOR_BODY_END = 1.0
 
 
@@ -143,7 +144,8 @@ class Response:
         if self._closing:
             self._closing.cancel()
         self._wire.response = self._parser = None
-        if self.end is End.WHOLE and self._reusable and self._sent and (transport := self._wire.transport):
+        reusable = self.end is End.WHOLE and self._reusable and self._sent and _has_room_to_idle(self._lease)
+        if reusable and (transport := self._wire.transport):
             if self._paused:
                 transport.resume_reading()
             self._lease.release()
@@ -206,3 +208,8 @@ class Response:
     def on_message_complete(self) -> None:
         if self.status and self._parser is not None:
             self.end, self._reusable = End.WHOLE, self._parser.should_keep_alive()
+
+
+def _has_room_to_idle(lease: Lease) -> bool:
+    """aiohttp would keep every connection of a burst, and with them the burst's memory."""
+    return len(lease._connector._conns.get(lease._key, ())) < _MOST_IDLE

@@ -1,4 +1,4 @@
-"""Undoes gzip, deflate and zstd a read at a time, never producing more than is allowed."""
+"""Compression."""
 
 import sys
 import zlib
@@ -29,6 +29,8 @@ class TooLarge(CodingError):
 
 
 class Inflater:
+    """Undoes gzip, deflate or zstd a read at a time, never producing more than is allowed."""
+
     def __init__(self, coding: bytes) -> None:
         if coding not in _DECODERS:
             raise UnknownCoding("the content-encoding is not gzip, deflate or zstd")
@@ -60,3 +62,23 @@ class Inflater:
 def inflater_for(content_encoding: bytes | None) -> Inflater | None:
     coding = (content_encoding or b"").strip().lower()
     return None if coding in (b"", b"identity") else Inflater(coding)
+
+
+class Packable:
+    """Bytes that are seldom needed again, and can be made smaller in the meantime."""
+
+    __slots__ = ("_data", "is_packed")
+
+    def __init__(self, data: bytes = b"") -> None:
+        self._data = data
+        self.is_packed = False
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __bytes__(self) -> bytes:
+        return zstd.decompress(self._data) if self.is_packed else self._data
+
+    def pack(self) -> None:
+        if not self.is_packed:
+            self._data, self.is_packed = zstd.compress(self._data, level=-1), True
