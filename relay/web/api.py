@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from anyio import CapacityLimiter
 from anyio.to_thread import run_sync
 from starlette.requests import Request
 from starlette.responses import Response
@@ -19,6 +20,8 @@ from relay.wire import jsonx
 from relay.wire.jsonx import Json
 
 Endpoint = Callable[[Request], Awaitable[Response]]
+
+READERS = 3  # at once, so that slow queries never take all the connections that the ledger's writer shares
 
 _MOST_PER_PAGE = 1000
 _PARAMETERS = (*TEXT_FILTERS, "troubled", "since", "until", "before", "limit")
@@ -45,9 +48,16 @@ async def find_row(gateway: Gateway, request_id: str) -> Json:
     raise Rejection(404, "not_found", "No request has this id.")
 
 
+def page_of(gateway: Gateway, filters: Filters, limit: int, before: str | None) -> tuple[list[Json], str | None]:
+    """The rows, and the `before` of the next page if there is one. It blocks."""
+    rows = queries.newest(gateway.database, filters, limit + 1, before)
+    return rows[:limit], rows[limit - 1]["id"] if len(rows) > limit else None
+
+
 class Api:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
+        self._searches = CapacityLimiter(READERS)
 
     def routes(self) -> list[Route]:
         return [
@@ -71,9 +81,11 @@ class Api:
             filters = Filters(**chosen, troubled=given.get("troubled") == "true")
         except ValueError as error:
             raise Rejection(400, "invalid_filter", f"Bad query: {error}.") from None
-        rows = await run_sync(queries.newest, self._gateway.database, filters, int(limit) + 1, given.get("before"))
-        page = rows[: int(limit)]
-        return json_response({"data": page, "next_before": page[-1]["id"] if len(rows) > len(page) else None})
+        return await run_sync(self._page, filters, int(limit), given.get("before"), limiter=self._searches)
+
+    def _page(self, filters: Filters, limit: int, before: str | None) -> Response:
+        rows, next_before = page_of(self._gateway, filters, limit, before)
+        return json_response({"data": rows, "next_before": next_before})
 
     async def _request(self, request: Request) -> Response:
         return json_response(await find_row(self._gateway, request.path_params["id"]))
