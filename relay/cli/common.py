@@ -2,8 +2,15 @@
 
 import contextlib
 from collections.abc import Iterator
+from enum import StrEnum
 
 import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
 
 
 @contextlib.contextmanager

@@ -36,6 +36,17 @@ def load(path: Path) -> Config:
         raise ConfigError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
 
 
+def ledger_of(path: Path) -> str:
+    """Reads this one setting, so that the variables that hold keys need not be set."""
+    try:
+        data = _parse(path)
+        if isinstance(data, dict):
+            data = {"upstreams": {"unused": {"base_url": "http://unused"}}, "ledger": data.get("ledger")}
+        return _validate(_Expander().expand(data, ())).ledger
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
 def for_upstream(url: str) -> Config:
     return _validate({"upstreams": {"main": {"base_url": url, "forward_auth": True}}})
 
