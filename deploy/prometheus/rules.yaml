@@ -1,0 +1,92 @@
+# One group, so that the alerts read the rates of the same evaluation.
+groups:
+  - name: relay
+    rules:
+      - record: job_upstream_outcome:relay_attempts:increase10m
+        expr: sum by (job, upstream, outcome) (increase(relay_attempts_total[10m]))
+      - record: job_outcome:relay_requests:increase10m
+        expr: sum by (job, outcome) (increase(relay_requests_total{outcome!="rejected"}[10m]))
+      - record: job_upstream:relay_attempts_truncated:ratio10m
+        expr: |
+          sum by (job, upstream) (job_upstream_outcome:relay_attempts:increase10m{outcome="truncated"})
+            / (sum by (job, upstream) (job_upstream_outcome:relay_attempts:increase10m) > 0)
+      - record: job_outcome:relay_requests:ratio10m
+        expr: |
+          job_outcome:relay_requests:increase10m
+            / on (job) group_left () (sum by (job) (job_outcome:relay_requests:increase10m) > 0)
+
+      # Each share also needs five cases, so that one cut on a quiet relay wakes nobody.
+      - alert: RelayUpstreamTruncating
+        expr: |
+          job_upstream:relay_attempts_truncated:ratio10m > 0.05
+            and on (job, upstream) job_upstream_outcome:relay_attempts:increase10m{outcome="truncated"} >= 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} cuts {{ $value | humanizePercentage }} of its answers."
+      - alert: RelayClientsSeeTruncation
+        expr: |
+          job_outcome:relay_requests:ratio10m{outcome="truncated"} > 0.01
+            and job_outcome:relay_requests:increase10m >= 5
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests end in a cut that the relay could not recover."
+      - alert: RelayClientsSeeFailures
+        expr: |
+          job_outcome:relay_requests:ratio10m{outcome="failed"} > 0.05
+            and job_outcome:relay_requests:increase10m >= 5
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests end in an error."
+      - alert: RelayUpstreamUnreachable
+        expr: |
+          sum by (job, upstream) (increase(relay_attempts_total{reason="upstream_unreachable"}[10m])) >= 5
+            > 0.5 * sum by (job, upstream) (job_upstream_outcome:relay_attempts:increase10m)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most attempts on upstream {{ $labels.upstream }} get no HTTP response."
+
+      - alert: RelayDown
+        expr: up{job="relay"} == 0 or absent(up{job="relay"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Prometheus cannot scrape {{ or $labels.instance "any relay" }}.'
+      # These series appear with the first refusal, a step that increase() cannot see. The second half catches it.
+      - alert: RelayOverloaded
+        expr: |
+          sum by (job, instance, reason) (
+            increase(relay_requests_total{reason=~"too_many_open_requests|too_many_held_bytes"}[10m]) > 0
+            or (
+              relay_requests_total{reason=~"too_many_open_requests|too_many_held_bytes"}
+                unless relay_requests_total{outcome="rejected"} offset 10m
+                and on (job, instance) up offset 10m == 1
+            )
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses requests: {{ $labels.reason }}."
+      - alert: RelayInternalErrors
+        expr: sum by (job, instance) (increase(relay_requests_total{reason="relay_error"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} hit an internal error. Its log has the details."
+      - alert: RelayLedgerDown
+        expr: relay_ledger_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its ledger. Rows wait in memory."
+      - alert: RelayLedgerDroppingRows
+        expr: increase(relay_ledger_dropped_rows_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops request rows: {{ $labels.cause }}."
+      - alert: RelayConfigRefused
+        expr: increase(relay_config_reloads_total{result="refused"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused a new configuration, and would not start with it."
