@@ -55,7 +55,8 @@ async def _delays_beside(workload):
 
     def add_route(config):
         config["upstreams"]["bystander"] = {"base_url": f"http://127.0.0.1:{port}/v1"}
-        config["routes"].insert(0, {"model": "bystander", "targets": [{"upstream": "bystander"}]})
+        route = {"model": "bystander", "targets": [{"upstream": "bystander"}], "policy": {"delivery": "live"}}
+        config["routes"].insert(0, route)
 
     async def longest_delay():
         pipe.send(None)

@@ -35,12 +35,13 @@ class Lockstep:
 
     def _on_arrival(self):
         self.delays.append(perf_counter() - self._sent_at)
+        if (step := next(self._left, None)) is None:
+            return
         if self._pause:
-            asyncio.get_running_loop().call_later(self._pause, self._send_next)
+            asyncio.get_running_loop().call_later(self._pause, self._send, step)
         else:
-            self._send_next()
+            self._send(step)
 
-    def _send_next(self):
-        if step := next(self._left, None):
-            self._sent_at = perf_counter()
-            self._transport.write(step)
+    def _send(self, step):
+        self._sent_at = perf_counter()
+        self._transport.write(step)
