@@ -45,7 +45,7 @@ def shrunk(check, data, kind):
         return glue(parts)
 
     body = without_runs(data[CONTROL_BYTES:].split(b"\n\n"), [1], b"\n\n".join)
-    return control + without_runs(body, [256, 64, *range(32, 0, -1)], bytes)
+    return control + without_runs(body, [256, 64, 16, 7, 4, 3, 2, 1], bytes)
 
 
 def fuzz(target, seconds, folder, finds_file, finds):
