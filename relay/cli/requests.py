@@ -77,8 +77,8 @@ def _print_table(rows: Iterable[Json], first_rows: list[Json], following: bool) 
 
 
 def _print_facts(title: str, subject: Json, facts: list[tuple[str, str]]) -> None:
-    reason = f" ({display.text(subject['reason'])})" if subject["reason"] else ""
-    _print_wrapped("", f"{title}: {display.outcome(subject)}{reason}")
+    reason = display.reason(subject)
+    _print_wrapped("", f"{title}: {display.outcome(subject)}" + (f" ({reason})" if reason else ""))
     for label, value in facts:
         _print_wrapped(f"  {label:17}", value)
 

@@ -82,8 +82,13 @@ def newest(
     query = sa.select(requests).where(*_conditions(filters)).order_by(requests.c.id.desc()).limit(limit)
     query = query.where(requests.c.id < storable(before)) if before else query
     query = query.where(_FINISHED) if finished_only else query
-    found = {row["id"]: row for part in _where_to_look(database, filters) for row in _rows(database, query.where(part))}
-    return [found[each] for each in sorted(found, reverse=True)[:limit]]
+    rows: list[Json] = []
+    for part in _where_to_look(database, filters):
+        if rows and len(rows) == limit:  # only a newer row can still get in
+            query = query.where(requests.c.id > rows[-1]["id"])
+        found = {row["id"]: row for row in (*rows, *_rows(database, query.where(part)))}
+        rows = [found[each] for each in sorted(found, reverse=True)[:limit]]
+    return rows
 
 
 def open_ids(database: Database) -> set[str]:
@@ -154,13 +159,13 @@ def _where_to_look(database: Database, filters: Filters) -> Iterator[Any]:
         yield sa.true()
         return
     yield _UNFINISHED  # not in the totals; read first, so that a row that finishes meanwhile is not missed
-    if filters.model:
-        yield sa.and_(_TROUBLED, requests.c.outcome == Outcome.REJECTED.value)  # totalled without their model
     ends = (sa.select(end(totals.c.minute)).where(*named).scalar_subquery() for end in (sa.func.min, sa.func.max))
     with database.reading() as connection:
         first, last = connection.execute(sa.select(*ends)).one()
     if first is not None:
         yield requests.c.id.between(first_id_at(first * 60 - 1), first_id_at(last * 60 + 61))
+    if filters.model:
+        yield sa.and_(_TROUBLED, requests.c.outcome == Outcome.REJECTED.value)  # totalled without their model
 
 
 def _conditions(filters: Filters) -> list[Any]:

@@ -66,6 +66,11 @@ def outcome(row: Json) -> str:
     return row["outcome"] or "open"
 
 
+def reason(either: Json) -> str:
+    """Empty where it adds nothing to the outcome."""
+    return "" if either["reason"] in (None, either["outcome"]) else text(either["reason"])
+
+
 def story(row: Json) -> str:
     """How each attempt ended. Empty for a request that went well at once."""
     attempts = row["attempts"]
