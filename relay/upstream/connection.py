@@ -34,6 +34,12 @@ class Wire(ResponseHandler):
     response: "Response | None" = None
     uses = 0
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # While we are paused, the TLS layer would read on, and throw away what it had read if the connection closed.
+        if limit_reading_ahead := getattr(transport, "set_read_buffer_limits", None):
+            limit_reading_ahead(high=1, low=0)
+
     def data_received(self, data: bytes) -> None:
         if self.response is not None:
             self.response.on_data(data)
@@ -170,6 +176,9 @@ class Response:
                 data = pieces.pop() if len(pieces) == 1 else self.take()
                 if not listener(data) or self.end:
                     self.wake()
+                elif len(data) > _MOST_UNREAD_BYTES:  # the loop would read on, and let other streams wait
+                    self._pause()
+                    self.wake()
             except Exception as error:
                 self.wake(error)
             return
@@ -178,10 +187,14 @@ class Response:
             self.end = End.BROKEN
         if self._closing and (self.end or self._unread > _MOST_UNREAD_BYTES):
             self.close()
-        elif self.status and self._unread > _MOST_UNREAD_BYTES and not self._paused and self._wire.transport:
+        elif self.status and self._unread > _MOST_UNREAD_BYTES:
+            self._pause()
+        self.wake()
+
+    def _pause(self) -> None:
+        if not self._paused and self._wire.transport:
             self._paused = True
             self._wire.transport.pause_reading()
-        self.wake()
 
     def on_closed(self, *, cleanly: bool) -> None:
         if self.end is None:
