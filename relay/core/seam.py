@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 ASKED = 40
 SHORTEST = 20
 _MOST_CANDIDATES = 256
+_IN_MID_SENTENCE = ",;:-([{"
 
 
 class SeamMismatch(Exception):
@@ -24,7 +25,10 @@ class Seam(ABC):
 
 
 class VerifiedSeam(Seam):
-    """The reply must begin with an ending of the sent text."""
+    """The reply must begin with an ending of the sent text, and then go on.
+
+    A weak model repeats the ending, adds a full stop and is done. That would make a cut sentence look whole.
+    """
 
     def __init__(self, sent: str, *, call_had_begun: bool) -> None:
         self._sent = sent
@@ -33,6 +37,7 @@ class VerifiedSeam(Seam):
         self._length = 0
         self._candidates: list[int] | None = None  # the overlaps that the reply could still turn out to have
         self._longest_fit = 0
+        self._new: str | None = None  # what has followed the overlap, once that is known
 
     @property
     def instruction(self) -> str:
@@ -43,28 +48,46 @@ class VerifiedSeam(Seam):
         )
 
     def feed(self, text: str) -> str:
+        self._new = self._past_overlap(text) if self._new is None else self._new + text
+        new = self._new or ""
+        self.settled = len(new) > ASKED or any(map(str.isalnum, new))
+        return new if self.settled else ""
+
+    def close(self, *, by_call: bool) -> str:
+        reply = "".join(self._reply)
+        if self._new is None and self._longest_fit:
+            self._new = reply[self._longest_fit :]
+        if self._new is None:
+            self.settled = by_call and self._call_had_begun and not reply.strip()
+        else:
+            last = self._sent.rstrip()[-1:]
+            self.settled = (
+                by_call or any(map(str.isalnum, self._new)) or not (last.isalnum() or last in _IN_MID_SENTENCE)
+            )
+        if not self.settled:
+            raise SeamMismatch
+        return self._new or ""
+
+    def _past_overlap(self, text: str) -> str | None:
         sent, known = self._sent, self._length
         self._reply.append(text)
         self._length += len(text)
         if self._candidates is None:
             if self._length < min(SHORTEST, len(sent)):
-                return ""
+                return None
             text, known = "".join(self._reply), 0
             self._candidates = self._overlaps_opening_with(text[: min(SHORTEST, len(sent))])
         alive = [size for size in self._candidates if sent.startswith(text[: size - known], len(sent) - size + known)]
         fits = [size for size in alive if size <= self._length]
         if (asked := min(ASKED, len(sent))) in fits:
-            return self._cut_at(asked)
+            return "".join(self._reply)[asked:]
         self._longest_fit = max([self._longest_fit, *fits])
         self._candidates = [size for size in alive if size > self._length]
-        return "" if self._candidates else self.close(by_call=False)
-
-    def close(self, *, by_call: bool) -> str:
-        if self._longest_fit:
-            return self._cut_at(self._longest_fit)
-        if by_call and self._call_had_begun and not "".join(self._reply).strip():
-            return self._cut_at(self._length)
-        raise SeamMismatch
+        if self._candidates:
+            return None
+        if not self._longest_fit:
+            raise SeamMismatch
+        return "".join(self._reply)[self._longest_fit :]
 
     def _overlaps_opening_with(self, opening: str) -> list[int]:
         sent = self._sent
@@ -74,10 +97,6 @@ class VerifiedSeam(Seam):
             sizes.add(len(sent) - start)
             end = start + len(opening) - 1
         return list(sizes)
-
-    def _cut_at(self, overlap: int) -> str:
-        self.settled = True
-        return "".join(self._reply)[overlap:]
 
 
 class PrefilledSeam(Seam):

@@ -6,6 +6,8 @@ from relay.core.usage import Usage, count
 from relay.wire import sse
 from relay.wire.jsonx import Json, integer, obj, string
 
+_FEWEST_TOKENS = 16  # room for a seam, and the lowest limit that the Responses API takes
+
 
 def named_frame(event: Json) -> bytes:
     return sse.encode(event, string(event.get("type")))
@@ -16,9 +18,9 @@ def key_of(value: Any) -> Any:
     return value if type(value) in (int, str) else None
 
 
-def lower_limit(request: Json, key: str, spent: int, least: int = 1) -> None:
+def lower_limit(request: Json, key: str, spent: int, least: int = 0) -> None:
     if (limit := integer(request.get(key))) is not None:
-        request[key] = max(min(least, limit), limit - spent)
+        request[key] = max(min(max(least, _FEWEST_TOKENS), limit), limit - spent)
 
 
 def has_format(options: Any) -> bool:

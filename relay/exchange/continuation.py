@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from relay.core.seam import PrefilledSeam, VerifiedSeam
+from relay.core.seam import ASKED, PrefilledSeam, VerifiedSeam
 from relay.core.splice import Splice
 from relay.core.usage import Usage, tokens_in
 from relay.core.verdict import Cut
@@ -41,14 +41,17 @@ class Continuation:
         turn, sent, style = self._turn, self._splice.text, target.upstream.settings.prefill
         self.left -= 1
         self._contributed = False
-        resume = partial(turn.dialect.resume, spent=tokens_in(self._characters))
+        resume, spent = turn.dialect.resume, tokens_in(self._characters)
         if style in turn.prefills or not sent.strip():
             prefilled = PrefilledSeam(sent)
             self._splice.begin(prefilled, self.usage)
-            return partial(resume, sent=prefilled.prefill, prefill=style, instruction="") if prefilled.prefill else None
+            if not prefilled.prefill:
+                return None
+            return partial(resume, sent=prefilled.prefill, spent=spent, prefill=style, instruction="")
         verified = VerifiedSeam(sent, call_had_begun=self._call_had_begun)
         self._splice.begin(verified, self.usage)
-        return partial(resume, sent=sent, prefill=None, instruction=verified.instruction)
+        spent = max(1, spent - tokens_in(ASKED))  # the overlap has to be written again
+        return partial(resume, sent=sent, spent=spent, prefill=None, instruction=verified.instruction)
 
     def join(self, frames: list[bytes]) -> list[bytes]:
         frames = self._splice.join(frames)

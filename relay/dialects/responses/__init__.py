@@ -14,7 +14,6 @@ from relay.dialects.responses.witness import ResponsesWitness
 from relay.dialects.shared import has_format, lower_limit, named_frame
 from relay.wire.jsonx import Json, obj, objects, string
 
-_FEWEST_OUTPUT_TOKENS = 16  # OpenAI refuses a lower limit
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "computer_use_preview")
 
 
@@ -103,7 +102,7 @@ class Responses(Dialect):
         if prefill is None:
             asked = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": instruction}]}
             request["input"].append(asked)
-        lower_limit(request, "max_output_tokens", spent, _FEWEST_OUTPUT_TOKENS)
+        lower_limit(request, "max_output_tokens", spent)
 
 
 def _is_client_tool(tool: Json) -> bool:
