@@ -101,7 +101,7 @@ tests:
     input_series:
       - {series: 'up{job="relay",instance="a"}', values: 1+0x60}
       - series: 'relay_requests_total{job="relay",instance="a",outcome="rejected",reason="too_many_open_requests"}'
-        values: _x15 40+0x24 70+0x20
+        values: 0+0x14 40+0x24 70+0x20
       - series: 'relay_requests_total{job="relay",instance="a",outcome="rejected",reason="invalid_api_key"}'
         values: 0+9x60
       # Counted before Prometheus first scraped it.

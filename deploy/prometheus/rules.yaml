@@ -55,17 +55,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Prometheus cannot scrape {{ or $labels.instance "any relay" }}.'
-      # These series appear with the first refusal, a step that increase() cannot see. The second half catches it.
       - alert: RelayOverloaded
         expr: |
           sum by (job, instance, reason) (
-            increase(relay_requests_total{reason=~"too_many_open_requests|too_many_held_bytes"}[10m]) > 0
-            or (
-              relay_requests_total{reason=~"too_many_open_requests|too_many_held_bytes"}
-                unless relay_requests_total{outcome="rejected"} offset 10m
-                and on (job, instance) up offset 10m == 1
-            )
-          )
+            increase(relay_requests_total{reason=~"too_many_open_requests|too_many_held_bytes"}[10m])
+          ) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} refuses requests: {{ $labels.reason }}."

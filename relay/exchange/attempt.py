@@ -27,7 +27,6 @@ _FRAMING = b"accept-encoding: identity\r\ncontent-length: %d\r\n"
 class Outlet(Protocol):
     """Where an attempt's released frames go."""
 
-    alarm: Alarm
     hold_until: float
     takes_done: bool
 
@@ -38,8 +37,10 @@ class Outlet(Protocol):
 
 
 class Attempt:
-    def __init__(self, turn: Turn, target: Target, record: AttemptRecord, outlet: Outlet, *, resumes: bool) -> None:
-        self._turn, self._outlet = turn, outlet
+    def __init__(
+        self, turn: Turn, target: Target, record: AttemptRecord, outlet: Outlet, alarm: Alarm, *, resumes: bool
+    ) -> None:
+        self._turn, self._outlet, self._alarm = turn, outlet, alarm
         self.target, self.record = target, record
         self._policy = policy = turn.route.policy
         settings = target.upstream.settings
@@ -107,7 +108,7 @@ class Attempt:
             return inf
         deadline, name = self._deadline()
         if now < deadline:
-            return deadline
+            return min(deadline, now + self._policy.idle_timeout)  # by then a JSON answer may have become a stream
         self._expired = f"{name} passed."
         self.response.wake()
         return inf
@@ -128,7 +129,7 @@ class Attempt:
     def _start_clocks(self) -> None:
         self._byte_at = self._progress_at = monotonic()
         self._on_the_clock = True
-        self._outlet.alarm.no_later_than(self._deadline()[0])
+        self._alarm.no_later_than(self.check_clocks(self._byte_at))
 
     async def _ask(self, pool: Pool, change: Change | None) -> Response:
         turn, upstream, policy = self._turn, self.target.upstream, self._policy
@@ -199,7 +200,7 @@ class Attempt:
         if not self._wants_more():
             return False
         if self.response is not None and self.response.end is None:
-            self._outlet.alarm.no_later_than(self._deadline()[0])
+            self._alarm.no_later_than(self._deadline()[0])
         return not self._client_is_full
 
     def _end(self, cut: Cut, detail: str = "") -> None:

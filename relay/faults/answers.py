@@ -99,8 +99,15 @@ def document(dialect: str, model: str, answer: Answer, input_tokens: int = 12) -
         call |= {"name": answer.tool, "arguments": answer.arguments}
         details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
         return {
-            "id": f"resp_{tag}", "object": "response", "created_at": now, "status": "completed", "model": model,
-            "error": None, "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
+            "id": f"resp_{tag}",
+            "object": "response",
+            "created_at": now,
+            "status": "completed",
+            "model": model,
+            "error": None,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
             "output": [message] * bool(text) + [call] * bool(answer.tool),
             "usage": {"input_tokens": input_tokens, "output_tokens": written, **total, **details},
         }

@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+from math import inf
 
 from relay.config import Limits
 from relay.core.verdict import CANCELLED, Failure, Rejection, Verdict
@@ -12,10 +13,12 @@ _SPARE_FILES = 64
 class Ticket:
     """One admitted request. Whoever must end it early, the client's connection or a shutdown, does so here."""
 
-    __slots__ = ("_held", "_interruption", "_load", "_task")
+    __slots__ = ("_files", "_held", "_interruption", "_load", "_task")
 
-    def __init__(self, load: "Load") -> None:
-        self._load = load
+    def __init__(self, load: "Load", files: int) -> None:
+        self._load, self._files = load, files
+        load.open.add(self)
+        load.files += files
         self._task = asyncio.current_task()
         self._held = 0
         self._interruption: Verdict | None = None
@@ -42,33 +45,38 @@ class Ticket:
         self.hold(0)
         self._task = None
         self._load.open.discard(self)
+        self._load.files -= self._files
 
 
 class Load:
     def __init__(self, limits: Limits) -> None:
         self.open: set[Ticket] = set()
-        self.sockets = 0
+        self.sockets = 0  # WebSockets
+        self.files = 0  # the sockets of the open requests
         self.held = 0
         self.draining = False
         self.limit_to(limits)
 
     def limit_to(self, limits: Limits) -> None:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        affordable = limits.max_open_requests if files < 0 else max(1, (files - _SPARE_FILES) // 2)
-        self.most_open = min(limits.max_open_requests, affordable)  # each request has two sockets
+        self._most_files = inf if files == resource.RLIM_INFINITY else files - _SPARE_FILES
+        self._most_open = limits.max_open_requests
         self._most_held = limits.max_held_bytes
 
-    def admit(self) -> Ticket:
-        self.require_room(len(self.open))
-        ticket = Ticket(self)
-        self.open.add(ticket)
-        return ticket
+    def admit(self, files: int) -> Ticket:
+        """`files` is how many sockets the request needs."""
+        self._require_room(len(self.open), files)
+        return Ticket(self, files)
 
-    def require_room(self, already_open: int) -> None:
+    def require_room_for_a_socket(self) -> None:
+        self._require_room(max(self.sockets, len(self.open)), 2)
+
+    def _require_room(self, already_open: int, files: int) -> None:
         if self.draining:
             raise Rejection(503, Failure.SHUTDOWN.value, "The relay is shutting down.")
-        if already_open >= self.most_open:
-            raise Rejection(503, "too_many_open_requests", f"The relay has {self.most_open} requests open, its limit.")
+        if already_open >= self._most_open or self.files + self.sockets + files > self._most_files:
+            limit = "max_open_requests" if already_open >= self._most_open else "its limit on open files"
+            raise Rejection(503, "too_many_open_requests", f"The relay has as many requests open as {limit} allows.")
         self.require_memory()
 
     def require_memory(self) -> None:

@@ -55,7 +55,7 @@ flush = _output.flush
 class _FromLibraries(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
-        fields = describe(error) if error else {}
+        fields = _describe(error) if error else {}
         # Only the first line of the template: arguments and reprs could quote a header.
         structlog.get_logger().warning(str(record.msg).partition("\n")[0][:200], source=record.name, **fields)
 
@@ -81,7 +81,11 @@ def configure() -> None:
     threading.Thread(target=_output.run, name="log", daemon=True).start()
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def bug(request_id: str, error: Exception) -> None:
+    structlog.get_logger().error("relay_error", id=request_id, **_describe(error))
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
     """Its type and where it was raised. An exception's text and locals could hold a key or a prompt."""
     places = traceback.extract_tb(error.__traceback__)[-8:]
     return {"exception": type(error).__name__, "at": [f"{each.filename}:{each.lineno}" for each in places]}

@@ -20,6 +20,7 @@ _FROM_ZERO = (
     *((Outcome.FAILED, failure) for failure in (Failure.UPSTREAM_ERROR, Failure.UNREACHABLE, Failure.BUG)),
 )
 _USUAL_ENDING = {"chat": "stop", "completions": "stop", "responses": "completed", "messages": "end_turn"}
+_OVERLOADED = ("too_many_open_requests", "too_many_held_bytes")
 _RECOVERIES = ("retry", "failover", "continuation")
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800)
 
@@ -69,6 +70,8 @@ class Metrics(Collector):
         for name, (dialect, usual) in product(("requests", "attempts"), _USUAL_ENDING.items()):
             for outcome, reason in ((Outcome.COMPLETED, usual), *_FROM_ZERO):
                 counts[name][dialect, route, upstream, outcome, reason] += 0
+        for dialect, reason in product(_USUAL_ENDING, _OVERLOADED):
+            counts["requests"][dialect, "", "", Outcome.REJECTED, reason] += 0
         for kind in _RECOVERIES:
             counts["recoveries"][route, upstream, kind] += 0
         for kind in TOKENS:

@@ -10,7 +10,7 @@ from relay.core.masking import Masker
 from relay.core.verdict import PASSED, Verdict
 from relay.dialects import CHAT
 from relay.exchange import dialling
-from relay.exchange.driver import failure
+from relay.exchange.failures import failure
 from relay.gateway import Gateway
 from relay.transports.http_client import HttpClient
 from relay.upstream.headers import Caller

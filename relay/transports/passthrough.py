@@ -12,7 +12,7 @@ from relay.accounting.record import Record
 from relay.core.limits import REQUEST_BYTES
 from relay.core.verdict import CANCELLED, PASSED, Cut, Rejection, Verdict, truncated
 from relay.exchange import dialling
-from relay.exchange.driver import failure
+from relay.exchange.failures import failure
 from relay.exchange.turn import model_for_the_row, read_object
 from relay.gateway import Gateway
 from relay.gateway.load import Ticket
@@ -170,7 +170,7 @@ class _Passage:
     async def _pass_on(self, response: Response) -> Verdict:
         sent = headers.returned(response, same_body=True)
         if b"event-stream" in (response.header(b"content-type") or b""):
-            sent = [*(pair for pair in sent if pair[0] != b"x-accel-buffering"), (b"x-accel-buffering", b"no")]
+            sent = headers.replaced(sent, b"x-accel-buffering", b"no")
         self.client.be_patient_for(self._policy.idle_timeout)
         self.client.send_head(response.status, sent)
         self.record.first_output = self.record.attempts[-1].first_output = monotonic()

@@ -3,19 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-import structlog
-
 from relay.accounting.record import Record
 from relay.core.dialect import Dialect
 from relay.core.verdict import BUG, CANCELLED, SHUTDOWN, Rejection, Verdict
 from relay.exchange.client import Client
-from relay.exchange.driver import failure
+from relay.exchange.failures import failure
 from relay.gateway import Gateway
 from relay.gateway.load import Ticket
 from relay.telemetry import logs
 from relay.upstream.headers import Caller
-
-log = structlog.get_logger()
 
 
 class ClientLeft(Exception):
@@ -41,7 +37,7 @@ async def visit(
     ticket, verdict, untold = None, SHUTDOWN, True
     try:
         identify(gateway, caller, record)
-        ticket = gateway.load.admit()
+        ticket = gateway.load.admit(files=1 if record.transport == "websocket" else 2)
         client.watch(ticket.interrupt)
         verdict, untold = await serve(ticket), False
     except Rejection as rejection:
@@ -53,7 +49,7 @@ async def visit(
             raise
         verdict = ticket.cause(cancellation)
     except Exception as error:
-        log.error("relay_error", id=record.id, **logs.describe(error))
+        logs.bug(record.id, error)
         verdict = BUG
     finally:
         client.watch(None)

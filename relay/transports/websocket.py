@@ -14,7 +14,8 @@ from relay.core.verdict import Outcome, Rejection, Verdict
 from relay.dialects import RESPONSES
 from relay.dialects.responses.witness import ResponsesWitness, blank_response
 from relay.exchange.client import Client, Failed
-from relay.exchange.driver import Exchange, failure
+from relay.exchange.driver import Exchange
+from relay.exchange.failures import failure
 from relay.exchange.turn import Turn, read_object
 from relay.gateway import Gateway
 from relay.gateway.load import Ticket
@@ -40,7 +41,7 @@ async def serve(gateway: Gateway, scope: Scope, receive: Receive, send: Send) ->
         identify(gateway, caller, record)
         if scope["path"] != PATH:
             raise Rejection(426, "websocket_not_supported", f"Only {PATH} is served over WebSocket. Use HTTP.")
-        gateway.load.require_room(max(gateway.load.sockets, len(gateway.load.open)))
+        gateway.load.require_room_for_a_socket()
     except Rejection as rejection:
         failed = failure(RESPONSES, rejection.verdict, record.id)
         record.http_status = failed.status
@@ -208,8 +209,8 @@ class _Socket:
             verdict = await exchange.run()
             if not verdict.answered:
                 return verdict
-            assert isinstance(exchange.witness, ResponsesWitness)
-            response = RESPONSES.fold([*exchange.witness.finished, client.last_frame])
+            assert isinstance(exchange.delivery.witness, ResponsesWitness)
+            response = RESPONSES.fold([*exchange.delivery.witness.finished, client.last_frame])
         else:
             verdict = _WARMED_UP
             response = blank_response(f"resp_{record.id}", turn.model) | {

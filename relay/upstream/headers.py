@@ -56,7 +56,7 @@ class Caller:
         return Masker([key.decode("latin-1") for key in self.keys], configured)
 
     def replace(self, name: bytes, value: bytes) -> None:
-        self._all = [*(pair for pair in self._all if pair[0] != name), (name, value)]
+        self._all = replaced(self._all, name, value)
         self.named[name] = value
 
     def lines_for(self, upstream: Upstream, path: bytes) -> list[bytes]:
@@ -84,6 +84,10 @@ class Caller:
         if b"authorization" in named:
             return [*bearer, (b"x-api-key", key)] if b"x-api-key" in named else bearer
         return [(b"x-api-key", key)] if says_anthropic or b"x-api-key" in named else bearer
+
+
+def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
+    return [*(pair for pair in headers if pair[0] != name), (name, value)]
 
 
 def returned(response: Response, *, same_body: bool = False, masker: Masker | None = None) -> Headers:

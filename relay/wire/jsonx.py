@@ -14,12 +14,19 @@ def loads(data: bytes | str) -> Any:
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:  # orjson also refuses NaN, a BOM and lone surrogates
-        return _standard(data)
+        return _standard(data, _PLAIN)
 
 
 def loads_exact(data: bytes | str) -> Any:
     """For rewriting: `dumps` gives every number back as it was spelled."""
-    return _standard(data, parse_float=Verbatim, parse_int=_integer, parse_constant=Verbatim)
+    if type(data) is bytes and b'": ' not in data[:32]:
+        try:
+            value = orjson.loads(data)
+            if orjson.dumps(value) == data:  # compact JSON, as most is, proves that nothing was lost
+                return value
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            pass
+    return _standard(data, _EXACT)
 
 
 def loads_object(data: bytes | str) -> Json:
@@ -61,15 +68,19 @@ def integer(value: Any) -> int | None:
     return value if type(value) is int else None
 
 
-def _standard(data: bytes | str, **hooks: Any) -> Any:
+def _standard(data: bytes | str, decoder: json.JSONDecoder) -> Any:
     try:
-        return json.loads(data, **hooks)
+        return decoder.decode(data if isinstance(data, str) else data.decode("utf-8-sig", "surrogatepass"))
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
 
 def _integer(digits: str) -> Any:
     return int(digits) if len(digits) < 19 and digits != "-0" else Verbatim(digits)
+
+
+_PLAIN = json.JSONDecoder()
+_EXACT = json.JSONDecoder(parse_float=Verbatim, parse_int=_integer, parse_constant=Verbatim)
 
 
 def _dumps_anything(root: Any) -> bytes:
