@@ -4,6 +4,9 @@ import json
 from dataclasses import dataclass
 
 from relay import dialects
+from relay.core.masking import Masker
+from relay.core.tracker import Rules, Tracker
+from relay.core.verdict import Cut
 from relay.faults.answers import Answer, document, in_pieces
 
 DIALECTS = {each.name: each for each in dialects.BY_PATH.values()}
@@ -93,3 +96,22 @@ class Read:
     @property
     def error(self):
         return self.events[-1]["error"]
+
+
+def ask(relay, dialect, script, headers=None, **fields):
+    return relay.http.post(
+        path(dialect), json=request(dialect, **fields), headers={**script.headers, **(headers or {})}
+    )
+
+
+def track(dialect, *reads, end=Cut.EOF, **rules):
+    """Runs reads through a tracker. Returns it, and the bytes that it released."""
+    tracker = Tracker(DIALECTS[dialect], Rules(**rules), Masker())
+    for data in reads:
+        tracker.feed(data)
+    tracker.end(end)
+    return tracker, b"".join(tracker.holdback.ready)
+
+
+def chunk(delta=None, reason=None, index=0, **more):
+    return frame({"id": "c", "choices": [{"index": index, "delta": delta or {}, "finish_reason": reason, **more}]})

@@ -1,0 +1,228 @@
+"""No row is lost or counted twice, on SQLite and on PostgreSQL."""
+
+import asyncio
+import contextlib
+import json
+import random
+import resource
+import sqlite3
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import aiohttp
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from relay.accounting.record import Record, first_id_at
+from relay.core.verdict import PASSED
+from relay.ledger import queries, schema, writer
+from relay.ledger.database import Database, LedgerError
+from relay.ledger.store import Store
+from tests.kit.processes import QUICK, Relay, cli, eventually
+from tests.kit.provider import http_error
+from tests.kit.streams import DIALECTS, Read, ask, frames, path, request
+
+GOOD = frames("chat")
+
+
+def a_row(**changes):
+    record = Record("chat", "sse", "/v1/chat/completions")
+    record.verdict = PASSED
+    return record.to_row()._replace(**changes)
+
+
+@pytest.fixture
+def database(ledger_url):
+    with contextlib.closing(Database(ledger_url)) as opened:
+        opened.migrate()
+        yield opened
+
+
+def stored(database):
+    return {row["id"] for row in queries.newest(database, queries.Filters(), 1000)}
+
+
+def counted(database):
+    return sum(group["requests"] for group in queries.report(database, "day", None, None))
+
+
+def test_the_migrations_end_at_todays_schema(database):
+    with database.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_type": False})
+        assert context.get_current_revision() == schema.VERSION
+        assert [change for change in compare_metadata(context, schema.metadata) if change[0] != "remove_index"] == []
+
+
+def test_replicas_that_start_together_migrate_once(tmp_path, provider, ledger_url):
+    config = {"upstreams": {"a": provider.upstream()}, "ledger": ledger_url}
+    replicas = [Relay(tmp_path, config) for _ in range(4)]
+    with contextlib.ExitStack() as stack:
+        for replica in replicas:
+            stack.push(replica)
+        for replica in replicas:
+            ask(replica.__enter__(), "chat", provider.script(GOOD))
+        eventually(lambda: replicas[0].metric("relay_ledger_up"))
+        assert len(replicas[0].rows(at_least=4)) == 4
+
+
+def test_a_ledger_from_a_newer_release_is_left_alone(database):
+    with database.writing() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(LedgerError, match="newer relay"):
+        database.migrate()
+
+
+def test_a_file_that_is_no_ledger_stops_the_start(tmp_path):
+    (tmp_path / "notes.txt").write_text("my notes " * 99)
+    (tmp_path / "relay.yaml").write_text(
+        f"upstreams: {{a: {{base_url: 'http://127.0.0.1:1'}}}}\nledger: sqlite:///{tmp_path}/notes.txt"
+    )
+    result = cli("serve", "--config", tmp_path / "relay.yaml", "--port", 0)
+    assert result.returncode == 1 and "not a database" in result.stderr and "Traceback" not in result.stderr
+    assert (tmp_path / "notes.txt").read_text() == "my notes " * 99
+
+
+def test_a_batch_written_twice_counts_once(database):
+    store, rows = Store(database), [a_row() for _ in range(150)]
+    store.write(1, rows)
+    store.write(1, rows)
+    assert (len(stored(database)), counted(database)) == (150, 150)
+
+
+def test_one_bad_row_does_not_lose_its_batch(database):
+    rows, writing = [a_row() for _ in range(40)], writer.Writer(database)
+    writing.add([*rows[:20], a_row(model="\ud800"), *rows[20:]])
+    writing.start()
+    writing.stop(20)
+    assert (stored(database), +writing.dropped) == ({row.id for row in rows}, {"unwritable_row": 1})
+
+
+def test_the_queue_is_bounded_and_refusals_leave_room(database, monkeypatch):
+    monkeypatch.setattr(writer, "MOST_QUEUED", 100)
+    writing = writer.Writer(database)
+    writing.add([*(a_row(outcome="rejected") for _ in range(50)), *(a_row() for _ in range(95))])
+    assert (writing.queued, writing.dropped["queue_full"]) == (100, 45)
+
+
+@pytest.mark.parametrize("days", [None, 30])
+def test_only_retention_deletes(database, days):
+    long_ago = time.time() - 31 * 86400
+    writing = writer.Writer(database, days)
+    writing.add([a_row(id=first_id_at(long_ago), started_ms=int(long_ago * 1000)), a_row()])
+    writing.start()
+    writing.stop(20)
+    assert len(stored(database)) == counted(database) == (1 if days else 2)
+
+
+def test_hostile_text_is_stored(tmp_path, provider, ledger_url):
+    odd = "a\0b\ud800'; --%s"
+    with Relay(tmp_path, {"upstreams": {"a": provider.upstream()}, "ledger": ledger_url}) as relay:
+        script = provider.script(http_error(400, odd, odd))
+        relay.http.post(path("chat"), content=json.dumps(request("chat", odd)), headers=script.headers)
+        (row,) = relay.rows(at_least=1)
+    assert row["model"] == row["error"]["message"] == row["attempts"][0]["error"]["code"] == "a\ufffdb\ufffd'; --%s"
+
+
+def assert_traffic_flows_and_no_row_is_lost(relay, provider, outage):
+    script = provider.script(GOOD)
+    with outage:
+        responses = [ask(relay, "chat", script) for _ in range(300)]
+        eventually(lambda: not relay.metric("relay_ledger_up"))
+        assert {response.content for response in responses} == {b"".join(GOOD)}
+        assert relay.metric("relay_ledger_queue_rows") > 0 and relay.row(responses[-1])["outcome"] == "completed"
+    eventually(lambda: relay.log("ledger_back"))
+    assert {row["id"] for row in relay.rows(at_least=300)} == {each.headers["x-relay-request-id"] for each in responses}
+    with contextlib.closing(Database(relay.ledger)) as database:
+        assert counted(database) == 300
+
+
+def test_a_locked_ledger(tmp_path, provider):
+    @contextlib.contextmanager
+    def locked():
+        with contextlib.closing(sqlite3.connect(tmp_path / "ledger.db")) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            yield
+
+    with Relay(tmp_path, {"upstreams": {"a": provider.upstream()}}) as relay:
+        assert_traffic_flows_and_no_row_is_lost(relay, provider, locked())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_full_ledger(tmp_path, provider):
+    @contextlib.contextmanager
+    def full():
+        """No file of the relay's can grow past 200 KB. Its log stays under that."""
+        soft, hard = resource.prlimit(relay.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(relay.process.pid, resource.RLIMIT_FSIZE, (200_000, hard))
+        yield
+        resource.prlimit(relay.process.pid, resource.RLIMIT_FSIZE, (soft, hard))
+
+    with Relay(tmp_path, {"upstreams": {"a": provider.upstream()}}) as relay:
+        assert_traffic_flows_and_no_row_is_lost(relay, provider, full())
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_a_stopped_ledger(tmp_path, provider, postgres, from_the_start):
+    config = {"upstreams": {"a": provider.upstream()}, "ledger": postgres.new_database()}
+    with contextlib.ExitStack() as running, contextlib.ExitStack() as outage:
+        relay = None if from_the_start else running.enter_context(Relay(tmp_path, config))
+        postgres.stop()
+        outage.callback(postgres.start)
+        assert_traffic_flows_and_no_row_is_lost(
+            relay or running.enter_context(Relay(tmp_path, config)), provider, outage
+        )
+
+
+async def test_clients_rows_reports_and_counters_agree_over_5000_mixed_requests(tmp_path, faults, ledger_url):
+    upstreams = {name: {"base_url": f"{faults.url}/v1"} for name in "ab"}
+    policy = {**QUICK, "backoff": 0, "max_attempts": 2, "max_continuations": 1, "idle_timeout": 60}
+    config = {
+        "upstreams": upstreams,
+        "policy": policy,
+        "ledger": ledger_url,
+        "prices": {"*": {"input": 1, "output": 2}},
+    }
+    chance, saw = random.Random(1), {}
+
+    async def client(session, count):
+        for _ in range(count):
+            dialect, stream, relay = chance.choice(list(DIALECTS)), chance.random() < 0.7, chance.choice(replicas)
+            body = (
+                "{" if chance.random() < 0.02 else json.dumps(request(dialect, "mix:rate=0.3,words=8", stream=stream))
+            )
+            async with session.post(relay.url + path(dialect), data=body) as response:
+                content = await response.read()
+            failed = response.status != 200 or (stream and Read.of(content).terminals != ["finished"])
+            saw[response.headers["x-relay-request-id"]] = (response.status, not failed)
+
+    with contextlib.ExitStack() as stack:
+        replicas = [stack.enter_context(Relay(tmp_path, config)) for _ in range(1 if "sqlite" in ledger_url else 2)]
+        async with aiohttp.ClientSession() as session:
+            await asyncio.gather(*(client(session, 200) for _ in range(25)))
+        rows = replicas[0].rows(at_least=5000)
+        attempts = [attempt for row in rows for attempt in row["attempts"]]
+        assert len(rows) == 5000 and saw == {
+            row["id"]: (row["http_status"], row["outcome"] == "completed") for row in rows
+        }
+
+        def total(name, **labels):
+            with ThreadPoolExecutor() as pool:
+                return sum(pool.map(lambda replica: replica.metric(name, **labels), replicas))
+
+        for name, entries in (("relay_requests_total", rows), ("relay_attempts_total", attempts)):
+            verdicts = Counter((entry["upstream"] or "", entry["outcome"], entry["reason"]) for entry in entries)
+            assert len(verdicts) > 8 and total(name) == len(entries)
+            for (upstream, outcome, reason), count in verdicts.items():
+                assert total(name, upstream=upstream, outcome=outcome, reason=reason) == count
+        with contextlib.closing(Database(ledger_url)) as database:
+            report = queries.report(database, "upstream", None, None)
+        saved = sum(row["outcome"] == "completed" and len(row["attempts"]) > 1 for row in rows)
+        cost = pytest.approx(sum(row["cost_usd"] or 0 for row in rows))
+        sums = {
+            name: sum(group[name] or 0 for group in report) for name in ("requests", "attempts", "saved", "cost_usd")
+        }
+        assert sums == {"requests": 5000, "attempts": len(attempts), "saved": saved, "cost_usd": cost}
+        assert (total("relay_recoveries_total"), total("relay_cost_usd_total")) == (saved, cost)
