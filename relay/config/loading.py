@@ -85,6 +85,7 @@ def _parse(path: Path) -> Any:
         problem = re.sub(r"'[^']{12,}'", "a name", error.problem or "")
         hint = ". Indent with spaces, not tabs" if r"'\t'" in problem else ""
         hint = '. Inside { } or [ ], put "${VAR}" in quotes' if "but got '{'" in problem else hint
+        hint = hint or (". Replace the no-break spaces with plain ones" if "\xa0".encode() in data else "")
         raise ConfigError(f"line {line}: not valid YAML: {problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"the character at offset {error.position} is not text. Save the file as UTF-8") from None

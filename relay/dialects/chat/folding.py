@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from relay.core.dialect import Split
-from relay.dialects.chat.reader import ChatReader
+from relay.dialects.chat.reader import HEAD, ChatReader
 from relay.dialects.shared import key_of
 from relay.wire import sse
 from relay.wire.jsonx import Json, obj, objects, string
@@ -76,8 +76,9 @@ class _Choice:
 
 def _keep_latest(into: Json, fields: Json, but: Iterable[str]) -> None:
     for key, value in fields.items():
-        if key not in but and (value or key not in into):
-            into[key] = value
+        if key in but or (key in into and not value) or (key in HEAD and into.get(key)):
+            continue
+        into[key] = obj(into.get(key)) | value if type(value) is dict else value
 
 
 def _merge(into: Json, delta: Json) -> None:
@@ -103,7 +104,7 @@ def _merge(into: Json, delta: Json) -> None:
 
 def _extend(into: list[Any], entries: list[Any], key: str) -> None:
     for entry in entries:
-        if key == "executed_tools" and into and obj(into[-1]).get("index") == obj(entry).get("index"):
+        if key == "executed_tools" and into and obj(into[-1]).get("arguments") == obj(entry).get("arguments"):
             into[-1] = entry  # sent again with its result
         elif into and _continues(obj(into[-1]), obj(entry)):
             _merge(into[-1], entry)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relay.core.dialect import Split
-from relay.dialects.messages.reader import DELTA, START, STOP, updated_usage
+from relay.dialects.messages.reader import DELTA, START, STOP
 from relay.dialects.shared import key_of, named_frame
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json, obj, objects, string
@@ -30,7 +30,8 @@ def fold(frames: Iterable[bytes]) -> Json:
                 started.append(blocks[index])
             _add_delta(*blocks[index], obj(event.get("delta")))
         elif kind == "message_delta":
-            usage = updated_usage(obj(message.get("usage")), event.get("usage"))
+            counts = {key: value for key, value in obj(event.get("usage")).items() if value is not None}
+            usage = obj(message.get("usage")) | counts
             others = {key: value for key, value in event.items() if key not in ("type", "delta")}
             updates = {**others, **obj(event.get("delta")), "usage": usage}
             message |= {key: value for key, value in updates.items() if value is not None or key not in message}
