@@ -22,6 +22,10 @@ def first_id_at(seconds: float) -> str:
     return f"{max(0, int(seconds * 1e6)):014x}"
 
 
+def new_id(now: float) -> str:
+    return f"{first_id_at(now)}{random.getrandbits(40):010x}"
+
+
 @dataclass(slots=True)
 class AttemptRecord:
     upstream: str
@@ -101,7 +105,7 @@ class Record:
     def __init__(self, dialect: str, transport: str, path: str) -> None:
         self.started_at = time.time()
         self.started = time.monotonic()
-        self.id = f"{first_id_at(self.started_at)}{random.getrandbits(40):010x}"
+        self.id = new_id(self.started_at)
         self.dialect, self.transport, self.path = dialect, transport, path
         self.client: str | None = None
         self.trace_id: str | None = None

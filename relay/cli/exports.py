@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from relay.web import display
+from relay.accounting import display
 from relay.wire.jsonx import Json
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

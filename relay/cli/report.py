@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from relay.accounting import display
 from relay.cli.common import Format
 from relay.cli.exports import print_csv, print_json
 from relay.cli.tables import Column, Table
 from relay.ledger import queries
-from relay.web import display
 from relay.wire.jsonx import Json
 
 

@@ -4,11 +4,11 @@ import textwrap
 import time
 from collections.abc import Iterable
 
+from relay.accounting import display
 from relay.accounting.totals import TOKENS
 from relay.cli.common import Format
 from relay.cli.exports import print_csv, print_json
 from relay.cli.tables import Column, Table, screen_width
-from relay.web import display
 from relay.wire.jsonx import Json
 
 _CSV_ENDING = (

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from relay.web import display
+from relay.accounting import display
 from relay.wire.jsonx import Json
 
 _GAP = "  "

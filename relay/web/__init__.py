@@ -1,14 +1,51 @@
 """Everything outside /v1: probes, metrics, the status page and its JSON."""
 
-from typing import TYPE_CHECKING
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
 
-if TYPE_CHECKING:
-    from starlette.applications import Starlette
+from relay.core.verdict import Rejection
+from relay.gateway import Gateway
+from relay.ledger.database import LedgerUnavailable
+from relay.web.api import Api, json_response
+from relay.web.pages import Pages
 
-    from relay.gateway import Gateway
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def build_site(gateway: "Gateway") -> "Starlette":
-    from relay.web import site  # only now, so that the command line can use `display` without loading the server
+def build_site(gateway: Gateway) -> Starlette:
+    async def healthz(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
 
-    return site.build_site(gateway)
+    async def readyz(_: Request) -> Response:
+        return PlainTextResponse("draining\n", 503) if gateway.load.draining else PlainTextResponse("ok\n")
+
+    async def metrics(_: Request) -> Response:
+        gateway.books.flush()
+        return Response(gateway.metrics.render(), media_type=_METRICS_TYPE)
+
+    routes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
+    routes += (*Api(gateway).routes(), *Pages(gateway).routes())
+    handlers = {Rejection: _refused, LedgerUnavailable: _ledger_down, 404: _not_found}
+    return Starlette(routes=routes, exception_handlers=handlers)  # type: ignore[arg-type]
+
+
+async def _refused(_: Request, rejection: Rejection) -> Response:
+    verdict = rejection.verdict
+    error = {"message": verdict.message, "type": verdict.provider_type, "param": None, "code": verdict.code}
+    response = json_response({"error": error}, verdict.status)
+    if verdict.status == 401:
+        response.headers["www-authenticate"] = 'Basic realm="relay", charset="UTF-8"'
+    return response
+
+
+async def _ledger_down(request: Request, _: Exception) -> Response:
+    return await _refused(
+        request, Rejection(503, "ledger_unavailable", "The ledger cannot be read now. The log says why.")
+    )
+
+
+async def _not_found(request: Request, _: Exception) -> Response:
+    message = "No such path. A client's base URL must end in /v1 (Anthropic's SDKs add that themselves)."
+    return await _refused(request, Rejection(404, "not_found", message))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.responses import HTMLResponse, Response
 
-from relay.web import display
+from relay.accounting import display
 
 if TYPE_CHECKING:
     import jinja2
