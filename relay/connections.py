@@ -1,7 +1,10 @@
 """Client connections: what ASGI does not tell an application, and dropping clients that hold one idly."""
 
 import asyncio
+import fcntl
+import struct
 import sys
+import termios
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -94,6 +97,7 @@ class Sweeper:
         for connection in list(connections):
             transport: asyncio.Transport = connection.transport
             if unsent := transport.get_write_buffer_size():
+                unsent += _queued_in_the_kernel(transport)
                 before, since = was_stuck.get(connection, (0, now))
                 since = since if unsent == before else now
                 self._stuck[connection] = (unsent, since)
@@ -101,3 +105,12 @@ class Sweeper:
                     transport.abort()
             elif now - (getattr(connection, "owed_since", None) or now) > request_timeout:
                 transport.abort()
+
+
+def _queued_in_the_kernel(transport: asyncio.Transport) -> int:
+    """A slow reader shows here long before the kernel's megabytes have drained enough to take more of ours."""
+    try:
+        queued: int = struct.unpack("i", fcntl.ioctl(transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4)))[0]
+    except (OSError, ValueError, TypeError):  # closed meanwhile, or not Linux
+        return 0
+    return queued

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -230,3 +231,12 @@ def test_the_rules_for_a_non_loopback_address(tmp_path, pytestconfig):
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     require(shutil.which("unshare") and subprocess.run([*isolated, "true"]).returncode == 0, "a working unshare")
     subprocess.run([*isolated, sys.executable, "-c", IN_A_NAMESPACE, tmp_path], cwd=pytestconfig.rootpath, check=True)
+
+
+def test_a_client_that_reads_slowly_is_kept(relay, provider):
+    script = provider.script([*[chunk({"content": "x" * 100_000})] * 100, *GOOD])
+    with relay.http.stream("POST", path("chat"), json=request("chat"), headers=script.headers) as response:
+        for number, data in enumerate(response.iter_raw(32768)):
+            time.sleep(0.05 if number < 60 else 0)
+            last = data
+    assert last.endswith(b"[DONE]\n\n")

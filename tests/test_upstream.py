@@ -188,3 +188,23 @@ def test_pipelined_requests_are_answered_in_order(relay, provider):
         connection.sendall(one("FIRST") + one("SECOND", "connection: close\r\n"))
         answers = connection.makefile("rb").read()
     assert 0 < answers.index(b"FIRST") < answers.index(b"SECOND") and answers.count(b"[DONE]") == 2
+
+
+def test_a_key_that_is_echoed_in_a_successful_header_is_masked(relay, provider):
+    script = provider.script(Reply(GOOD, headers={"x-echo": KEY}))
+    responses = (ask(relay, "chat", script), relay.http.get("/v1/files", headers=script.headers))
+    assert [response.headers["x-echo"] for response in responses] == ["[REDACTED]"] * 2
+
+
+def test_a_response_can_begin_while_its_upload_goes_on(tmp_path):
+    head = b"POST /v1/audio HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        Relay(tmp_path, {"upstreams": {"a": {"base_url": f"http://127.0.0.1:{server.getsockname()[1]}"}}}) as relay,
+        socket.create_connection(("127.0.0.1", relay.port), 10) as client,
+    ):
+        client.sendall(head + b"2\r\nup\r\n")
+        with server.accept()[0] as upstream:
+            upstream.recv(9999)
+            upstream.sendall(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n5\r\ndown\n\r\n")
+            assert b"down\n" in iter(client.makefile("rb").readline, b"")

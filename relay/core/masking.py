@@ -23,7 +23,9 @@ _KEY_SHAPES = re.compile(
 _AFTER_A_LABEL = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)|([?&](?:api[_-]?key|key|token)=)[\w.~%+-]+", re.I)
 _BEARER = re.compile(r"(\bbearer(?:[ \t]++|%20))([\w~+/=-]++(?:\.[\w~+/=-]++)*+)", re.I)
 _PLAIN_NAME = re.compile(r"[\w./-]*+")  # a model or an id, as every request has
-_PROSE_AFTER_BEARER = frozenset({"auth", "authentication", "authorization", "header", "scheme", "token", "tokens"})
+_PROSE_AFTER_BEARER = frozenset(
+    {"auth", "authentication", "authorization", "header", "or", "scheme", "token", "tokens"}
+)
 
 
 class Masker:
@@ -47,6 +49,11 @@ class Masker:
         text = _BEARER.sub(lambda found: found[0] if found[2] in _PROSE_AFTER_BEARER else found[1] + REDACTED, text)
         text = _AFTER_A_LABEL.sub(lambda found: (found[1] or found[2]) + REDACTED, text)
         return _KEY_SHAPES.sub(REDACTED, text)
+
+    def is_quoted_in(self, text: str) -> bool:
+        """A quick look for a whole credential, in what is not a diagnostic."""
+        quoted = any(key in text for key in self._credentials if len(key) >= _RUN)
+        return quoted or (self._also is not None and self._also.is_quoted_in(text))
 
     def value(self, root: Any) -> Any:
         """A copy of a JSON value with every string masked."""

@@ -52,4 +52,4 @@ async def read_error(response: Response, patience: float, masker: Masker) -> tup
     body = await read_body(response, ERROR_BODY_BYTES, max(patience, 1))
     verdict = errors.http_error(response.status, body or b"", masker)
     masked = None if body is None else masker.body(body)
-    return verdict, HttpError(response.status, headers.returned(response, masker=masker), masked)
+    return verdict, HttpError(response.status, headers.returned(response, masker), masked)

@@ -58,6 +58,7 @@ class _Passage:
         self._policy = gateway.config.policy
         self._body: bytes | None = None  # None while it is the client's to stream
         self._response: Response | None = None
+        self._upload: asyncio.Task[Exception | None] | None = None
 
     async def run(self, ticket: Ticket) -> Verdict:
         gateway, scope = self._gateway, self._scope
@@ -118,6 +119,8 @@ class _Passage:
             raise
         finally:
             attempt.verdict, attempt.ended = verdict, monotonic()
+            if self._upload is not None:
+                self._upload.cancel()
             if self._response is not None:
                 self._response.close()
         if self.client.started:
@@ -140,18 +143,34 @@ class _Passage:
                 upstream.origin, policy.connect_timeout, bodiless=method == b"HEAD", fresh=fresh
             )
             if body is None:
-                upload = pieces(self._receive, self._gateway.config.limits.request_timeout)
-                await response.upload(head, upload, policy.idle_timeout, chunked=stated_length(self.caller) is None)
-                self.client.keep_listening()
+                self._upload = asyncio.create_task(self._send_upload(response, head))
             else:
                 response.send(head, body)
-            async with asyncio.timeout(policy.progress_timeout):
-                while not (response.status or response.end):
-                    await response.wait()
+            while not (response.status or response.end):
+                await self._wait(response, policy.progress_timeout)
             if not dialling.is_stale(response):
                 return response
             response.close()
             fresh = True
+
+    async def _send_upload(self, response: Response, head: bytes) -> Exception | None:
+        """Runs beside the reading of the response, which may begin before the upload ends."""
+        body = pieces(self._receive, self._gateway.config.limits.request_timeout)
+        try:
+            await response.upload(head, body, self._policy.idle_timeout, chunked=stated_length(self.caller) is None)
+            self.client.keep_listening()
+        except Exception as error:
+            return error
+        finally:
+            response.wake()
+        return None
+
+    async def _wait(self, response: Response, patience: float) -> None:
+        upload = self._upload
+        if upload is not None and upload.done() and (error := upload.result()):
+            raise error
+        async with asyncio.timeout(patience if upload is None or upload.done() else None):  # an upload has its own
+            await response.wait()
 
     def _framing(self, body: bytes | None) -> bytes:
         named = self.caller.named
@@ -168,7 +187,7 @@ class _Passage:
         return b"".join(line + b"\r\n" for line in lines)
 
     async def _pass_on(self, response: Response) -> Verdict:
-        sent = headers.returned(response, same_body=True)
+        sent = headers.returned(response, self._masker, same_body=True)
         if b"event-stream" in (response.header(b"content-type") or b""):
             sent = headers.replaced(sent, b"x-accel-buffering", b"no")
         self.client.be_patient_for(self._policy.idle_timeout)
@@ -181,5 +200,4 @@ class _Passage:
             elif response.end is not None:
                 return PASSED if response.end is End.WHOLE else truncated(Cut.RESET)
             else:
-                async with asyncio.timeout(self._policy.idle_timeout):
-                    await response.wait()
+                await self._wait(response, self._policy.idle_timeout)

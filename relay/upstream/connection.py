@@ -63,7 +63,6 @@ class Response:
         wire = lease.protocol
         assert isinstance(wire, Wire)
         self._lease, self._wire = lease, wire
-        self._parser: httptools.HttpResponseParser | None = None
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # called by the parser
         self._unread = 0
@@ -79,7 +78,7 @@ class Response:
         self.end: End | None = None
         self.reused = wire.uses > 0
         self.heard = False  # any byte has come back
-        self._parser = httptools.HttpResponseParser(self)
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         wire.uses += 1
         wire.response = self
 

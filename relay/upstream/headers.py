@@ -90,11 +90,12 @@ def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
     return [*(pair for pair in headers if pair[0] != name), (name, value)]
 
 
-def returned(response: Response, *, same_body: bool = False, masker: Masker | None = None) -> Headers:
+def returned(response: Response, masker: Masker, *, same_body: bool = False) -> Headers:
+    """An error's headers are masked. Others keep their cookies and signed links, unless they quote a credential."""
     dropped = _NOT_RETURNED if same_body else _NOT_RETURNED_WITH_A_NEW_BODY
     dropped = _also_named_in(response.header(b"connection"), dropped)
     headers = [pair for pair in response.headers if pair[0] not in dropped]
-    if masker:
+    if response.status >= 400 or masker.is_quoted_in(b" ".join([value for _, value in headers]).decode("latin-1")):
         return [(name, masker.text(value.decode("latin-1")).encode("latin-1")) for name, value in headers]
     return headers
 
