@@ -8,7 +8,7 @@ from relay.core.seam import PrefilledSeam, SeamMismatch, VerifiedSeam
 from relay.faults.answers import conversation, in_pieces
 from tests.kit.processes import QUICK, Relay
 from tests.kit.provider import http_error, json_reply
-from tests.kit.streams import ARGUMENTS, DIALECTS, TEXT, WITH_TOOLS, Read, ask, frames, until, whole
+from tests.kit.streams import ARGUMENTS, DIALECTS, TEXT, WITH_TOOLS, Read, ask, frame, frames, until, whole
 
 STYLES = ("trailing", "continue_final_message", "prefix", "partial")
 SENT = TEXT[: TEXT.index(" the vapour")]
@@ -79,7 +79,7 @@ def test_any_answer_cut_anywhere_arrives_exactly_or_as_a_prefix_and_an_error(
         assert_one_answer(dialect, response.content)
     else:
         assert answer.startswith(seen.text) and seen.terminals == ["error"]
-        assert manner != "obeys" or not any(map(str.isalnum, answer[len(seen.text) :]))
+        assert manner != "obeys" or not answer[len(seen.text) :].strip(". \n")
 
 
 def join(seam, *pieces):
@@ -118,7 +118,9 @@ def test_a_prefill_is_joined_across_whitespace_and_echoes(sent, reply, new):
     assert join(PrefilledSeam(sent), *reply) == new
 
 
-@pytest.mark.parametrize(("sent", "reply"), [("*", "*bold**"), (TEXT[:60], TEXT[:30] + " or else")])
+@pytest.mark.parametrize(
+    ("sent", "reply"), [("*", "*bold**"), (f"\n{SENT}", TEXT), (TEXT[:60], TEXT[:30] + " or else")]
+)
 def test_a_doubtful_echo_is_refused(sent, reply):
     with pytest.raises(SeamMismatch):
         join(PrefilledSeam(sent), reply)
@@ -224,3 +226,53 @@ def test_what_is_never_continued(relay, provider, dialect, fields):
 def test_the_text_that_is_kept_is_bounded(relay, provider):
     script = provider.script(frames("chat", "x" * 5 * 2**20, split=lambda text: [text])[:2])
     assert (Read.of(ask(relay, "chat", script).content).terminals, len(script.asked)) == (["error"], 1)
+
+
+def refusing(dialect):
+    document = whole(dialect, "x")
+    if dialect == "chat":
+        document["choices"][0]["message"] = {"role": "assistant", "refusal": "No."}
+    elif dialect == "responses":
+        document["output"][0]["content"] = [{"type": "refusal", "refusal": "No."}]
+    else:
+        document |= {"content": [], "stop_reason": "refusal"}
+    return DIALECTS[dialect].unfold(document)
+
+
+@each_dialect
+def test_a_prefill_that_is_refused_in_words_or_left_empty_does_not_finish_the_cut(relay, provider, dialect):
+    for cut_after, reply in (("liquid.", refusing(dialect)), ("below", frames(dialect, ""))):
+        script = provider.script(until(frames(dialect), cut_after), reply)
+        assert Read.of(ask(relay, dialect, script, model="trailing").content).error["code"] == "adapter_eof"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "closing"), [("responses", "output_item.done"), ("messages", "content_block_stop")]
+)
+def test_text_that_was_closed_needs_nothing_added(relay, provider, dialect, closing):
+    script = provider.script(until(frames(dialect, "42"), closing), frames(dialect, "42"))
+    seen = Read.of(ask(relay, dialect, script).content)
+    assert (seen.text, seen.terminals) == ("42", ["finished"])
+
+
+def one_index(events):
+    return [event | {"output_index": 0} if "output_index" in event else event for event in events]
+
+
+def no_index_and_changing_ids(events):
+    for number, event in enumerate(events):
+        event.pop("output_index", None)
+        event.get("item", {})["id"] = event["item_id"] = f"id{number}"
+    return events
+
+
+def text_only_when_done(events):
+    return [event for event in events if event.get("output_index") != 0 or event["type"].endswith("item.done")]
+
+
+@pytest.mark.parametrize("oddity", [one_index, no_index_and_changing_ids, text_only_when_done])
+def test_a_reply_whose_items_are_oddly_named_is_still_one_answer(relay, provider, oddity):
+    reply = [frame(event) for event in oddity(Read.of(b"".join(frames("responses", TEXT, ARGUMENTS))).events)]
+    content = ask(relay, "responses", provider.script(until(frames("responses"), "below"), reply)).content
+    assert (Read.of(content).text, Read.of(content).arguments) == (TEXT, ARGUMENTS)
+    assert_one_answer("responses", content)

@@ -137,3 +137,9 @@ def test_responses_history_loses_only_the_reasoning_that_is_left_dangling():
     request = {"input": [*turn("a", "{"), *turn("b", "{", "{}"), *turn("c", "[")]}
     assert DIALECTS["responses"].repair(request) == 3
     assert request["input"] == turn("b", "{}")
+
+
+def test_messages_deltas_without_an_index_belong_to_the_latest_block():
+    stream = [each.replace(b'delta","index":1,', b'delta",') for each in frames("messages", "Hi", HALF)]
+    tracker, released = track("messages", *stream)
+    assert (tracker.verdict.reason, Read.of(released).arguments) == ("incomplete_tool_call", "")

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from relay.core import limits
+from relay.core.masking import Masker
+from relay.core.tracker import Rules, Tracker
 from relay.core.verdict import Cut
-from tests.kit.streams import DONE, Read, chunk, frame, frames, track, until
+from tests.kit.streams import DIALECTS, DONE, Read, chunk, frame, frames, track, until
 
 HI = chunk({"content": "hi"})
 
@@ -105,3 +107,31 @@ def test_a_document_that_arrived_whole_survives_the_break_behind_it():
     body = json.dumps({"choices": [{"message": {"content": "hi"}}]}).encode()
     assert verdict_on("chat", body, end=Cut.RESET) == ("completed", "unverified")
     assert verdict_on("chat", body[:-1], end=Cut.RESET) == ("truncated", "upstream_reset")
+
+
+def test_a_bare_error_is_noticed_at_the_start_and_without_a_blank_line():
+    bare = b'{"error": {"message": "no"}}'
+    at_the_start, unclosed = (Tracker(DIALECTS["chat"], Rules(), Masker()) for _ in range(2))
+    at_the_start.feed(bare + b"\n\n")
+    unclosed.feed(HI + bare)
+    assert at_the_start.verdict.outcome == "failed" and unclosed.awaits_rest
+    assert verdict_on("responses", bare + b"\n\n", *frames("responses"))[0] == "completed"
+    assert verdict_on("responses", bare + b"\n", *frames("responses"))[1] == "malformed_frame"
+
+
+def test_a_failed_document_still_tells_of_its_tools_and_usage():
+    failed = {
+        "status": "failed",
+        "error": {"code": "x"},
+        "output": [{"type": "mcp_call"}],
+        "usage": {"input_tokens": 5},
+    }
+    reader = track("responses", json.dumps(failed).encode())[0].reader
+    assert reader.side_effects and reader.usage(0).input_tokens == 5
+
+
+def test_an_error_beside_an_answer_is_masked_and_the_answer_is_not():
+    key = "sk-abcdefgh12345678"
+    response = {"status": "incomplete", "error": {"message": key}, "output": [{"type": "message", "content": key}]}
+    (event,) = Read.of(track("responses", frame({"type": "response.incomplete", "response": response}))[1]).events
+    assert event["response"] == {**response, "error": {"message": "[REDACTED]"}}

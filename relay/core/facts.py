@@ -18,6 +18,7 @@ REASON = 32  # gives a stop reason
 TERMINAL = 64  # the dialect's last frame
 MISNAMED = 128  # a terminal under a name that clients do not know
 USAGE_ONLY = 256
+DIAGNOSTIC = 512  # a terminal that has an error beside its answer
 
 _MOST_REASONS = 32
 

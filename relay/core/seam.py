@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 ASKED = 40
 SHORTEST = 20
 _MOST_CANDIDATES = 256
-_IN_MID_SENTENCE = ",;:-([{"
+_LONGEST_INDENT = 4096
+_IN_MID_SENTENCE = frozenset(",;:-([{")
 
 
 class SeamMismatch(Exception):
@@ -13,7 +14,14 @@ class SeamMismatch(Exception):
 
 
 class Seam(ABC):
-    settled = False
+    """A weak model answers a cut sentence with nothing, or a full stop, and is done. That would make the cut look
+    whole, so such a reply is taken only if the text may have been over: its block was closed, or it ends a sentence.
+    """
+
+    def __init__(self, sent: str, *, was_closed: bool) -> None:
+        last = sent.rstrip()[-1:]
+        self._may_be_over = was_closed or not (last.isalnum() or last in _IN_MID_SENTENCE)
+        self.settled = False
 
     @abstractmethod
     def feed(self, text: str) -> str:
@@ -25,12 +33,10 @@ class Seam(ABC):
 
 
 class VerifiedSeam(Seam):
-    """The reply must begin with an ending of the sent text, and then go on.
+    """The reply must begin with an ending of the sent text."""
 
-    A weak model repeats the ending, adds a full stop and is done. That would make a cut sentence look whole.
-    """
-
-    def __init__(self, sent: str, *, call_had_begun: bool) -> None:
+    def __init__(self, sent: str, *, was_closed: bool = False, call_had_begun: bool = False) -> None:
+        super().__init__(sent, was_closed=was_closed)
         self._sent = sent
         self._call_had_begun = call_had_begun
         self._reply: list[str] = []
@@ -50,7 +56,7 @@ class VerifiedSeam(Seam):
     def feed(self, text: str) -> str:
         self._new = self._past_overlap(text) if self._new is None else self._new + text
         new = self._new or ""
-        self.settled = len(new) > ASKED or any(map(str.isalnum, new))
+        self.settled = len(new) > ASKED or _says_something(new)
         return new if self.settled else ""
 
     def close(self, *, by_call: bool) -> str:
@@ -60,10 +66,8 @@ class VerifiedSeam(Seam):
         if self._new is None:
             self.settled = by_call and self._call_had_begun and not reply.strip()
         else:
-            last = self._sent.rstrip()[-1:]
-            self.settled = (
-                by_call or any(map(str.isalnum, self._new)) or not (last.isalnum() or last in _IN_MID_SENTENCE)
-            )
+            rewrote = self._length - len(self._new) > ASKED  # more than it was shown, so it knows how the text goes
+            self.settled = by_call or rewrote or self._may_be_over or _says_something(self._new)
         if not self.settled:
             raise SeamMismatch
         return self._new or ""
@@ -105,15 +109,21 @@ class PrefilledSeam(Seam):
     Trailing whitespace derails or is refused in a prefill, so it is left out there and removed from the reply.
     """
 
-    def __init__(self, sent: str) -> None:
+    def __init__(self, sent: str, *, was_closed: bool = False) -> None:
+        super().__init__(sent, was_closed=was_closed)
         self.prefill = sent.rstrip()
         self._space = sent[len(self.prefill) :]
+        self._echo = self.prefill.lstrip()
+        self._indent = ""  # the whitespace that the reply opens with
         self._echoed: int | None = 0 if self.prefill else None  # None once an echo is ruled out or over
 
     def feed(self, text: str) -> str:
+        if self._echoed == 0 and len(self._indent) < _LONGEST_INDENT:
+            self._indent += text[: len(text) - len(text.lstrip())]
+            text = text.lstrip()
         if (echoed := self._echoed) is not None:
-            wanted = len(self.prefill) - echoed
-            if not self.prefill.startswith(text[:wanted], echoed):
+            wanted = len(self._echo) - echoed
+            if not self._echo.startswith(text[:wanted], echoed):
                 text = self._not_an_echo(text)
             elif len(text) < wanted:
                 self._echoed = echoed + len(text)
@@ -129,18 +139,27 @@ class PrefilledSeam(Seam):
 
     def close(self, *, by_call: bool) -> str:
         text = "" if self._echoed is None else self.feed(self._not_an_echo(""))
+        if not (text or by_call or self._may_be_over):
+            raise SeamMismatch
         self.settled = True
         return text
 
     def _not_an_echo(self, text: str) -> str:
-        reply, self._echoed = self.prefill[: self._echoed] + text, None
-        if _shared_start(self.prefill, reply) >= SHORTEST:
+        reply, self._echoed = self._echo[: self._echoed] + text, None
+        if _shared_start(self._echo, reply) >= SHORTEST:
             raise SeamMismatch  # it began again, and then said something else
-        return reply
+        return self._indent + reply
 
     def _could_be_said_twice(self) -> bool:
-        """After `*` or `abab`, the same again is as likely to be new text as an echo."""
-        return not self._space and (len(self.prefill) < 3 or self.prefill in (self.prefill * 2)[1:-1])
+        """After `*` or `abab`, or behind other whitespace, the same again may be new text as well as an echo."""
+        prefill = self.prefill
+        if self._indent + self._echo != prefill or (self._space and self._indent.startswith(self._space)):
+            return True
+        return not self._space and (len(prefill) < 3 or prefill in (prefill * 2)[1:-1])
+
+
+def _says_something(text: str) -> bool:
+    return bool(text.replace(".", "").strip())
 
 
 def _shared_start(first: str, second: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from relay.core.limits import RESUMABLE_BYTES
-from relay.core.seam import Seam
+from relay.core.seam import Seam, SeamMismatch
 from relay.core.usage import Usage
 from relay.wire import sse
 from relay.wire.jsonx import Json
@@ -16,6 +16,7 @@ class Boundary(Enum):
 
     CALL = auto()
     OTHER = auto()
+    UNJOINABLE = auto()  # a refusal, or output that is not text
 
 
 class Splice(ABC):
@@ -43,6 +44,11 @@ class Splice(ABC):
     def can_resume(self) -> bool:
         return not self.blocked
 
+    @property
+    def text_is_closed(self) -> bool:
+        """Whether the provider has ended the last piece of text that the client has."""
+        return False
+
     def follow(self, frames: list[bytes]) -> None:
         """Notes frames that reach the client as they are."""
         for frame in frames:
@@ -54,8 +60,8 @@ class Splice(ABC):
         seam.settled = not self.has_output
         self.reset()
 
-    def join(self, frames: list[bytes]) -> list[bytes]:
-        """Raises SeamMismatch, always before it has returned anything of this attempt."""
+    def join(self, frames: list[bytes], *, stopped_short: bool) -> list[bytes]:
+        """Raises SeamMismatch. `stopped_short` says that the reply ended at a limit or a filter."""
         seam = self._seam
         assert seam is not None
         for frame in frames:
@@ -67,9 +73,14 @@ class Splice(ABC):
                     self._out.append(frame)
                 continue
             text, boundary = self.read(event)
+            if boundary is Boundary.UNJOINABLE and self.has_output:
+                self.blocked = seam.settled  # frames that were noted as sent go with this reply
+                raise SeamMismatch
             if not seam.settled:
                 text = seam.feed(text) if text else ""
                 if boundary and not seam.settled:
+                    if stopped_short and boundary is not Boundary.CALL:
+                        raise SeamMismatch
                     text += seam.close(by_call=boundary is Boundary.CALL)
                 if not seam.settled:
                     self.skip(event)
@@ -107,8 +118,7 @@ class Splice(ABC):
     def read(self, event: Json) -> tuple[str, Boundary | None]:
         """The answer text in an event of the reply, and whether the event ends the opening text."""
 
-    @abstractmethod
-    def skip(self, event: Json) -> None:
+    def skip(self, event: Json) -> None:  # noqa: B027
         """Notes an event of the reply that is dropped."""
 
     @abstractmethod

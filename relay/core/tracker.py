@@ -7,6 +7,7 @@ body, a break and a timeout are inputs like any other. The first verdict stands,
              -> STREAM -> (a terminal other than [DONE]) LINGERING -> CLOSED
 """
 
+import re
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from relay.core import reasons
 from relay.core.dialect import Dialect, Removal
 from relay.core.errors import ProviderError, error_in, shorten
-from relay.core.facts import MISNAMED, OUTPUT, PING, PROGRESS, REASON, TERMINAL, USAGE_ONLY, Call
+from relay.core.facts import DIAGNOSTIC, MISNAMED, OUTPUT, PING, PROGRESS, REASON, TERMINAL, USAGE_ONLY, Call
 from relay.core.holdback import FINAL, Holdback
 from relay.core.limits import CODE_CHARS, FRAME_BYTES, HELD_BYTES, MESSAGE_CHARS, MIB
 from relay.core.masking import Masker
@@ -23,6 +24,8 @@ from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json
 
 _PLAIN = PROGRESS | OUTPUT
+_SHORT = 8192  # a bare error is looked for only in this many bytes
+_END_OF_BARE = re.compile(rb"\n(?:\r?\n|data:|event:)")
 _TRUST_DONE = "It sent [DONE] with no finish reason. If it ends healthy streams so, set trust_done on the upstream."
 
 
@@ -72,8 +75,12 @@ class Tracker:
         seen = 0
         for frame in self._framer.feed(data):
             seen |= self._on_frame(frame)
-        if len(self._framer.pending) > FRAME_BYTES:
-            self._too_large()
+        if pending := self._framer.pending:
+            if len(pending) > FRAME_BYTES:
+                self._too_large()
+            elif len(pending) < _SHORT and pending.startswith(b"{") and _is_error(pending):
+                self.awaits_rest = True  # no blank line may ever follow a bare error
+                seen |= PROGRESS
         return seen
 
     def end(self, cut: Cut, detail: str = "") -> None:
@@ -104,6 +111,8 @@ class Tracker:
             first = (data if len(self._start) > len(data) + 3 else self._start.removeprefix(sse.BOM)).lstrip()[:1]
             if first:
                 self.state = State.DOCUMENT if first in b"{[<" else State.STREAM
+        if self.state is State.DOCUMENT and len(self._start) - len(data) < _SHORT and _opens_with_error(self._start):
+            self.state = State.STREAM
         if self.state is State.STREAM:
             data, self._start = bytes(self._start).removeprefix(sse.BOM), bytearray()
             return data
@@ -129,7 +138,10 @@ class Tracker:
         if type(event) is not dict:
             return self._on_other(frame, name, data, event)
         if error := error_in(event, name):
-            return self._on_error(error)
+            self._on_error(error)
+            if name == sse.BARE and self.verdict is None and b"\ndata:" in frame:
+                self._cut(Cut.MALFORMED, "A bare error ran into the frame behind it.")
+            return PROGRESS
         if name == sse.BARE:
             return self._cut(Cut.MALFORMED, "A JSON object came outside any frame.")
         meaning = self.reader.read(event)
@@ -158,6 +170,8 @@ class Tracker:
         reader = self.reader
         if meaning & (REASON | TERMINAL) and self._reports_failure(frame):
             return
+        if meaning & DIAGNOSTIC:
+            frame = self._dialect.frame(self._masked_terminal(sse.event_in(frame, exact=True)))
         if meaning & MISNAMED:
             frame = self._dialect.frame(self._dialect.renamed(sse.event_in(frame, exact=True)))
         if not (meaning & USAGE_ONLY and self._rules.hide_usage):
@@ -230,15 +244,13 @@ class Tracker:
         try:
             value = jsonx.loads(body)
         except ValueError:
-            value = jsonx.loads_object(body.partition(b"\ndata:")[0])  # a bare error may open a stream
-            if not error_in(value):
-                self._cut(*((Cut.MALFORMED, "The body was not JSON.") if cut is Cut.EOF else (cut, detail)))
-                return
+            self._cut(*((Cut.MALFORMED, "The body was not JSON.") if cut is Cut.EOF else (cut, detail)))
+            return
         document = jsonx.obj(value)
+        meaning = self.reader.read_document(document)  # a failed answer has usage and side effects too
         if error := error_in(document):
             self._lose(error.verdict(self._masker))
             return
-        meaning = self.reader.read_document(document)
         if self._reports_failure(None):
             return
         if not meaning or (self._rules.needs_terminal and not meaning & TERMINAL):
@@ -321,6 +333,16 @@ class Tracker:
 
 def _is_done(data: bytes | None) -> bool:
     return data is not None and data.strip() == b"[DONE]"
+
+
+def _is_error(data: bytearray) -> bool:
+    return data.rstrip().endswith(b"}") and error_in(jsonx.loads_object(bytes(data))) is not None
+
+
+def _opens_with_error(start: bytearray) -> bool:
+    """A body that looked like JSON can be a stream with a bare error in front."""
+    end = _END_OF_BARE.search(start, 0, _SHORT)
+    return end is not None and _is_error(start[: end.start()])
 
 
 def _counts_unclosed(frame: bytes) -> bool:

@@ -205,6 +205,8 @@ class Attempt:
 
     def _end(self, cut: Cut, detail: str = "") -> None:
         self.tracker.end(cut, detail)
+        if self.tracker.document is not None:
+            self.record.first_output = monotonic()
         self._deliver()
 
     def _deliver(self) -> None:

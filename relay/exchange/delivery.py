@@ -62,7 +62,7 @@ class Delivery:
         """For a client that asked for no stream."""
         response, document, frames = attempt.response, attempt.tracker.document, attempt.tracker.holdback.ready
         assert response is not None
-        sent = headers.returned(response)
+        sent = headers.returned(response, self._turn.masker)
         if document is None or response.header(b"content-type") is None:
             sent = headers.replaced(sent, b"content-type", b"application/json")
         if document is None:
@@ -104,11 +104,11 @@ class Delivery:
             tracker.document = None
             frames = turn.dialect.unfold(jsonx.loads_exact(document), usage_frame=not turn.lacks_usage)
         if self.continuation is not None:
-            return self.continuation.join(frames)
+            return self.continuation.join(frames, tracker.verdict)
         if self.committed is None and (frames or tracker.holdback.committed):
             assert attempt.response is not None
             self._commit(attempt)
-            self._client.start(headers.returned(attempt.response))
+            self._client.start(headers.returned(attempt.response, turn.masker))
         return frames
 
     def _commit(self, attempt: Attempt) -> None:

@@ -123,7 +123,7 @@ class ChatReader(Reader):
             call = None
         if call is None and (call_id or name or arguments):
             call = self.open_call(index, free_form=bool(custom) or part.get("type") not in (None, "", "function"))
-            self._calls[choice, index, call_id] = call
+            self._calls[choice, index, call_id] = self._calls[choice, None, call_id] = call
         self.touched.append(call)
         if call is None:
             return 0

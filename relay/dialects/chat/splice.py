@@ -48,12 +48,11 @@ class ChatSplice(Splice):
         choice = _choice(event)
         delta = obj(choice.get("delta"))
         text = _text_of(delta.get("content"))
+        if any(map(delta.get, _CANNOT_FOLLOW)):
+            return text, Boundary.UNJOINABLE
         if delta.get("tool_calls") or delta.get("function_call"):
             return text, Boundary.CALL
         return text, Boundary.OTHER if choice.get("finish_reason") else None
-
-    def skip(self, event: Json) -> None:
-        pass
 
     def carry(self, event: Json, text: str) -> None:
         if not event:

@@ -29,6 +29,7 @@ class MessagesReader(Reader):
         self._usage: Json = {}
         self._usage_is_final = False
         self._open: dict[Any, Call] = {}
+        self._latest: Any = None
 
     def read(self, event: Json) -> int:
         kind = event.get("type")
@@ -38,7 +39,7 @@ class MessagesReader(Reader):
             self.touched = []
             return self._read_block(obj(event.get("content_block")), key_of(event.get("index")))
         if kind == STOP:
-            if call := self._open.pop(key_of(event.get("index")), None):
+            if call := self._open.pop(self._index_of(event), None):
                 call.closed, self.touched = True, [call]
             return PROGRESS | CALL | RUNS if call else PROGRESS
         if kind == "message_start":
@@ -82,7 +83,7 @@ class MessagesReader(Reader):
         return meaning
 
     def _read_block(self, block: Json, index: Any) -> int:
-        kind = block.get("type")
+        kind, self._latest = block.get("type"), index
         if self.finished:
             self.trailing.add(0)
         if kind == "tool_use":
@@ -96,11 +97,15 @@ class MessagesReader(Reader):
         self.characters += len(text)
         return PROGRESS | OUTPUT if text or kind not in ("text", "thinking") else PROGRESS
 
+    def _index_of(self, event: Json) -> Any:
+        index = key_of(event.get("index"))
+        return self._latest if index is None else index
+
     def _read_delta(self, event: Json) -> int:
         delta = obj(event.get("delta"))
         if self.finished:
             self.trailing.add(0)
-        if self._open and (call := self._open.get(key_of(event.get("index")))):
+        if self._open and (call := self._open.get(self._index_of(event))):
             call.add(delta.get("partial_json"))
             self.touched = [call]
             return PROGRESS | CALL

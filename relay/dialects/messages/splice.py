@@ -22,6 +22,10 @@ class MessagesSplice(Splice):
         """Thinking without its signature would make the provider refuse the client's next turn."""
         return not self.blocked and (self._open in (None, "text") or self._has_signature)
 
+    @property
+    def text_is_closed(self) -> bool:
+        return bool(self._open != "text")
+
     def observe(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "message_start":
@@ -61,9 +65,6 @@ class MessagesSplice(Splice):
                 return string(block.get("text")), None
             return "", Boundary.CALL if block.get("type") == "tool_use" else Boundary.OTHER
         return "", Boundary.OTHER if kind in ("message_delta", "message_stop") else None
-
-    def skip(self, event: Json) -> None:
-        pass
 
     def carry(self, event: Json, text: str) -> None:
         kind, index = event.get("type"), key_of(event.get("index"))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from relay.core.errors import read_error
-from relay.core.facts import CALL, MISNAMED, OUTPUT, PING, PROGRESS, RUNS, TERMINAL, Call, Reader
+from relay.core.facts import CALL, DIAGNOSTIC, MISNAMED, OUTPUT, PING, PROGRESS, RUNS, TERMINAL, Call, Reader
 from relay.core.usage import Usage
 from relay.dialects.shared import OpenAIUsage, key_of
 from relay.wire.jsonx import Json, obj, objects, string
@@ -133,7 +133,8 @@ class ResponsesReader(Reader):
             elif string(item.get("type")) not in _INERT:
                 self.side_effects = True
             self.touched.append(call)
-        return PROGRESS | TERMINAL | (CALL | RUNS if any(self.touched) else 0)
+        meaning = PROGRESS | TERMINAL | (DIAGNOSTIC if response.get("error") or event.get("error") else 0)
+        return meaning | (CALL | RUNS if any(self.touched) else 0)
 
     def _read_item(self, item: Json, index: Any, *, closes: bool) -> int:
         if not is_client_call(item):
@@ -144,7 +145,7 @@ class ResponsesReader(Reader):
             shows = kind not in ("message", "reasoning") or any(map(_has_text, parts))
             return PROGRESS | OUTPUT if shows or (closes and item.get("encrypted_content")) else PROGRESS
         # Some providers change an item's ids in every event, and some send no index.
-        candidates = (self._known(item), self._by_index.get(index)) if closes else ()
+        candidates = (self._known(item), self._by_index.get(index) if closes else None)
         call = next((each for each in candidates if each and not each.closed), None) or self._open(item, index)
         self.touched = [call]
         if not closes:

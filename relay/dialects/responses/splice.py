@@ -13,6 +13,8 @@ from relay.wire.jsonx import Json, integer, obj, objects, string
 _PART_ADDED, _PART_DONE = "response.content_part.added", "response.content_part.done"
 _TEXT_DONE, _ANNOTATION = "response.output_text.done", "response.output_text.annotation.added"
 
+_TEXT_EVENTS = ("response.output_text.", "response.content_part.")
+
 
 @dataclass
 class _Message:
@@ -46,6 +48,10 @@ class ResponsesSplice(Splice):
     def can_resume(self) -> bool:
         return not self.blocked and not self._others_open  # half a reasoning item cannot be closed
 
+    @property
+    def text_is_closed(self) -> bool:
+        return self._message is None or self._message.step in (_TEXT_DONE, _PART_DONE)
+
     def observe(self, event: Json) -> None:
         kind, item, message = string(event.get("type")), obj(event.get("item")), self._message
         if (number := integer(event.get("sequence_number"))) is not None:
@@ -54,7 +60,8 @@ class ResponsesSplice(Splice):
             self._response = self._response or obj(event.get("response"))
         elif kind == ADDED:
             self.has_output = True
-            if item.get("type") == "message" and message is None:
+            if item.get("type") == "message":
+                self.blocked |= message is not None
                 self._message = _Message(item, self._count)
             else:
                 self._others_open += 1
@@ -97,7 +104,7 @@ class ResponsesSplice(Splice):
     def reset(self) -> None:
         self._heard = 0  # characters of the reply's text
         self._at_seam = self.has_output
-        self._joined: set[Any] = set()  # the reply's message that goes on in the client's
+        self._joining = False  # the reply's current message goes on in the client's
         self._dropped: set[Any] = set()
         self._moved: dict[Any, int] = {}
 
@@ -106,6 +113,8 @@ class ResponsesSplice(Splice):
         text, boundary = "", None
         if kind == TEXT_DELTA:
             text = string(event.get("delta"))
+        elif "refusal" in kind or any(part.get("refusal") for part in objects(item.get("content"))):
+            boundary = Boundary.UNJOINABLE
         elif kind in TERMINALS:
             boundary = Boundary.OTHER
             text = "" if self._heard else _text_in(objects(obj(event.get("response")).get("output")))
@@ -122,32 +131,44 @@ class ResponsesSplice(Splice):
 
     def carry(self, event: Json, text: str) -> None:
         kind, key = string(event.get("type")), item_key(event)
+        is_of_a_message = kind.startswith(_TEXT_EVENTS) or (
+            kind == DONE and obj(event.get("item")).get("type") == "message"
+        )
         if self._at_seam:
-            self._at_seam = False
+            self._at_seam, self._joining = False, is_of_a_message
             self._say(text)
-            if kind == TEXT_DELTA:
-                self._joined, text = {key}, ""
+            text = ""
         elif kind in TERMINALS and not self._moved:
             self._say(text)
-        if key in self._joined:
+        if self._joining and is_of_a_message:
             self._carry_joined(kind, event, text)
         elif kind in TERMINALS:
             self._finish(event)
         elif kind in OPENINGS:
             if not self._response or (not self.has_output and kind != "response.created"):
                 self._send({**event, "response": self._response or event.get("response")})
-        elif event and key not in self._dropped and kind not in PINGS:
-            if key is not None and key not in self._moved and kind in (ADDED, DONE):
-                self._close()
-                self._moved[key] = self._count
-                self._count += kind == DONE
-            self._send({**event, "output_index": self._moved[key]} if key in self._moved else event)
+        elif event and kind not in PINGS and (kind == ADDED or key not in self._dropped):
+            self._carry_moved(kind, key, event)
+
+    def _carry_moved(self, kind: str, key: Any, event: Json) -> None:
+        """An event of an item that comes after the joined text."""
+        names_the_open_item = type(key) is not int and bool(self._others_open or (self._message and not self._joining))
+        if kind == ADDED or (kind == DONE and key not in self._moved and not names_the_open_item):
+            self._close()
+            self._joining = False
+            self._dropped.discard(key)
+            self._moved[key] = self._count
+            self._count += kind == DONE
+        elif key is not None and names_the_open_item:
+            self._moved.setdefault(key, self._count - 1)
+        self._send({**event, "output_index": self._moved[key]} if key in self._moved else event)
 
     def _carry_joined(self, kind: str, event: Json, text: str) -> None:
         if kind == TEXT_DELTA:
             self._say(text)
         elif kind == DONE:
             self._close()
+            self._joining = False
         elif kind == _ANNOTATION and (message := self._message):
             annotation, shift = obj(event.get("annotation")), sum(map(len, message.text)) - self._heard
             for name in ("index", "start_index", "end_index"):
@@ -188,7 +209,11 @@ class ResponsesSplice(Splice):
         streamed = {key_of(item.get("call_id")) for item in self._items}
         listed = [item for item in objects(theirs.get("output")) if is_client_call(item)]
         output = self._items + [item for item in listed if key_of(item.get("call_id")) not in streamed]
-        same = {key: self._response[key] for key in ("id", "created_at", "max_output_tokens") if key in self._response}
+        same: Json = {
+            key: self._response[key] for key in ("id", "created_at", "max_output_tokens") if key in self._response
+        }
+        if "output_text" in theirs:
+            same["output_text"] = _text_in(output)
         usage = USAGE.plus(obj(theirs.get("usage")), self.earlier)
         self._send({**event, "response": {**theirs, **same, "output": output, "usage": usage}})
 

@@ -32,7 +32,7 @@ class ResponsesWitness(Witness):
                 self._room -= len(frame)
                 if self._room > 0:
                     self.finished.append(frame)
-            elif not self._opening and b'"response"' in frame:
+            if not self._opening and b'"response"' in frame:
                 self._opening = frame
 
     def finished_items(self) -> list[Json]:
