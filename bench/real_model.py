@@ -27,7 +27,7 @@ TOPICS = [
     *("a submarine", "a prime number", "a honeybee", "a map", "a windmill"),
 ]
 SEAMS = {"prefill": "trailing", "verified": None}
-LIKENESSES = ("equal", "equal up to the limit", "other words", "no further word")
+LIKENESSES = ("equal", "other length", "other words", "no further word")
 COLUMNS = ("finished", *LIKENESSES, "gap or repeat", "reported as cut", "exact prefix")
 
 
@@ -54,8 +54,7 @@ class Trial:
             return "no further word"
         # The relay can only estimate the tokens spent before a cut, so the limit may fall elsewhere.
         shorter, longer = sorted((self.delivered, self.uncut), key=len)
-        limited = self.outcome == "incomplete" or shorter == self.uncut
-        return "equal up to the limit" if limited and longer.startswith(shorter) else "other words"
+        return "other length" if longer.startswith(shorter) else "other words"
 
     def _is_what_the_model_wrote(self) -> bool:
         """The last reply is an ending of the sent text, then exactly what was added to it."""
