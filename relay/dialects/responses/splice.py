@@ -154,7 +154,8 @@ class ResponsesSplice(Splice):
         """An event of an item that comes after the joined text."""
         names_the_open_item = type(key) is not int and bool(self._others_open or (self._message and not self._joining))
         if kind == ADDED or (kind == DONE and key not in self._moved and not names_the_open_item):
-            self._close()
+            if not self._moved:  # any later message is the reply's own to close
+                self._close()
             self._joining = False
             self._dropped.discard(key)
             self._moved[key] = self._count
