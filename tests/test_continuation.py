@@ -98,6 +98,13 @@ def test_a_reply_that_adds_no_word_can_end_only_a_finished_sentence(added):
         join(VerifiedSeam(SENT, call_had_begun=False), SENT[-40:], added)
 
 
+def test_the_instructions_tag_is_no_part_of_the_answer():
+    assert join(VerifiedSeam(SENT), *SENT[-40:], *"</end> it") == " it"
+    assert join(VerifiedSeam(SENT), *SENT[-40:], *"</em>") == "</em>"
+    with pytest.raises(SeamMismatch):
+        join(VerifiedSeam(SENT), SENT + "</end>")
+
+
 def test_a_longer_overlap_is_waited_for():
     sent = "The same opening words. Then others. The same opening words."
     assert join(VerifiedSeam(sent, call_had_begun=False), *sent, " End.") == " End."

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 ASKED = 40
 SHORTEST = 20
+_END_TAG = "</end>"
 _MOST_CANDIDATES = 256
 _LONGEST_INDENT = 4096
 _IN_MID_SENTENCE = frozenset(",;:-([{")
@@ -50,24 +51,27 @@ class VerifiedSeam(Seam):
         return (
             "Your last message was cut off. Continue it. Begin your reply with the exact characters between the tags "
             "below, which are its end, and go straight on from there. Do not write the tags, and add no comment.\n"
-            f"<end>{self._sent[-ASKED:]}</end>"
+            f"<end>{self._sent[-ASKED:]}{_END_TAG}"
         )
 
     def feed(self, text: str) -> str:
         self._new = self._past_overlap(text) if self._new is None else self._new + text
-        new = self._new or ""
+        if self._new is None or _may_become_the_tag(self._new):
+            return ""
+        if self._new.lstrip().startswith(_END_TAG):  # copied from the instruction
+            self._new = self._new.lstrip().removeprefix(_END_TAG)
+        new = self._new
         self.settled = len(new) > ASKED or _says_something(new)
         return new if self.settled else ""
 
     def close(self, *, by_call: bool) -> str:
         reply = "".join(self._reply)
         if self._new is None and self._longest_fit:
-            self._new = reply[self._longest_fit :]
+            self._new = reply[self._longest_fit :].removeprefix(_END_TAG)
         if self._new is None:
             self.settled = by_call and self._call_had_begun and not reply.strip()
         else:
-            rewrote = self._length - len(self._new) > ASKED  # more than it was shown, so it knows how the text goes
-            self.settled = by_call or rewrote or self._may_be_over or _says_something(self._new)
+            self.settled = by_call or self._may_be_over or _says_something(self._new)
         if not self.settled:
             raise SeamMismatch
         return self._new or ""
@@ -156,6 +160,10 @@ class PrefilledSeam(Seam):
         if self._indent + self._echo != prefill or (self._space and self._indent.startswith(self._space)):
             return True
         return not self._space and (len(prefill) < 3 or prefill in (prefill * 2)[1:-1])
+
+
+def _may_become_the_tag(text: str) -> bool:
+    return 0 < len(text.lstrip()) < len(_END_TAG) and _END_TAG.startswith(text.lstrip())
 
 
 def _says_something(text: str) -> bool:
