@@ -11,6 +11,9 @@ from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame, Opcode
+from websockets.protocol import OPEN
 
 SCOPE_KEY = "relay.connection"
 _MOST_HEAD_BYTES = 2**18
@@ -83,6 +86,19 @@ class ClientConnection(HttpToolsProtocol):
         self.on_lost = on_lost
         if self.lost and on_lost:
             on_lost()
+
+
+class SocketConnection(WebSocketsSansIOProtocol):
+    """Hands itself to the application, which can then write many messages at once, and without waiting."""
+
+    async def run_asgi(self) -> None:
+        self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
+        await super().run_asgi()
+
+    def send_texts(self, messages: list[bytes]) -> None:
+        if self.conn.state is OPEN and not self.transport.is_closing():
+            texts = (data if data.isascii() else data.decode(errors="replace").encode() for data in messages)
+            self.transport.write(b"".join([Frame(Opcode.TEXT, text).serialize(mask=False) for text in texts]))
 
 
 class Sweeper:

@@ -16,7 +16,7 @@ import uvloop
 
 from relay.app import App
 from relay.config import Config, ConfigError
-from relay.connections import ClientConnection, Sweeper
+from relay.connections import ClientConnection, SocketConnection, Sweeper
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.verdict import SHUTDOWN
 from relay.gateway import Gateway
@@ -127,7 +127,7 @@ def _uvicorn_config(app: App) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         http=ClientConnection,
-        ws="websockets-sansio",
+        ws=SocketConnection,
         ws_max_size=REQUEST_BYTES + MIB,  # just past the limit, a client gets an error event and keeps its socket
         ws_per_message_deflate=False,
         ws_ping_timeout=None,

@@ -36,6 +36,7 @@ class Witness(ABC):
 class Dialect(ABC):
     name: str
     path: str
+    call_mark = b"arguments"  # a request without these bytes has no call to repair
     closing_frame = b""  # added when a stop reason came and this did not
 
     @abstractmethod

@@ -67,7 +67,7 @@ class Turn:
         self.lacks_usage = dialect.lacks_usage(request)
         self.splice = dialect.splice(request) if self.streams and route.policy.max_continuations else None
         self.prefills = dialect.prefills(request) if self.splice else ()
-        if route.policy.repair_history and dialect.repair(request):
+        if route.policy.repair_history and dialect.call_mark in body and dialect.repair(request):
             request = read_object(body, exact=True)
             record.repaired_calls = dialect.repair(request)
             body = jsonx.dumps(request)

@@ -10,7 +10,7 @@ from relay.wire import sse
 from relay.wire.jsonx import Json, obj, objects, string
 
 _NAMES = frozenset({"role", "id", "type", "name", "format", "channel"})  # repeated in chunks, not continued
-_STREAM_ONLY = frozenset({"choices", "obfuscation", "p"})
+_PADDING = ("obfuscation", "p")
 
 
 class _Text(list[str]):
@@ -19,16 +19,21 @@ class _Text(list[str]):
 
 def fold(frames: Iterable[bytes], *, legacy: bool) -> Json:
     document: Json = {}
+    previous: Json = {}
     choices: dict[Any, _Choice] = {}
     reader = ChatReader()
     for frame in frames:
         event = sse.event_in(frame, exact=True)
         if not ("choices" in event or "usage" in event):
             continue
-        reader.read(event)
-        calls = iter(reader.touched)
-        _keep_latest(document, event, _STREAM_ONLY)
-        for choice in objects(event.get("choices")):
+        if b"_call" in frame:
+            reader.read(event)  # it tells the calls apart
+        calls, parts = iter(reader.touched), objects(event.pop("choices", None))
+        for key in _PADDING:
+            event.pop(key, None)
+        if event != previous:
+            _keep_latest(document, previous := event)
+        for choice in parts:
             index = key_of(choice.get("index")) or 0
             (choices.get(index) or choices.setdefault(index, _Choice(index))).add(choice, calls, legacy)
     if not document.get("usage") and (usage := obj(document.get("x_groq")).get("usage")):
@@ -47,9 +52,12 @@ class _Choice:
 
     def add(self, choice: Json, calls: Any, legacy: bool) -> None:
         _keep_latest(self._fields, choice, ("index", "delta", "message", "text", "logprobs"))
-        _merge(self._fields, {"logprobs": choice.get("logprobs")})
+        if logprobs := choice.get("logprobs"):
+            _merge(self._fields, {"logprobs": logprobs})
         for key, value in ({"content": choice.get("text")} if legacy else obj(choice.get("delta"))).items():
-            if key == "tool_calls":
+            if type(value) is str and value and type(text := self._message.get(key)) is _Text:
+                text.append(value)
+            elif key == "tool_calls":
                 for part in objects(value):
                     if call := next(calls, None):
                         part.pop("index", None)
@@ -74,7 +82,7 @@ class _Choice:
         return {"index": self.index, "message": message, **_joined(self._fields)}
 
 
-def _keep_latest(into: Json, fields: Json, but: Iterable[str]) -> None:
+def _keep_latest(into: Json, fields: Json, but: Iterable[str] = ()) -> None:
     for key, value in fields.items():
         if key in but or (key in into and not value) or (key in HEAD and into.get(key)):
             continue

@@ -31,6 +31,7 @@ class MessagesWitness(Witness):
 class Messages(Dialect):
     name = "messages"
     path = "/messages"
+    call_mark = b"tool_use"
     closing_frame = named_frame({"type": "message_stop"})
     _witness = MessagesWitness()
 
