@@ -13,13 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
+import sqlalchemy as sa
 
 from relay.accounting.record import Record, first_id_at
 from relay.core.verdict import PASSED
 from relay.ledger import queries, schema, writer
-from relay.ledger.database import Database, LedgerError
+from relay.ledger.database import Database, LedgerError, upgrade
 from relay.ledger.store import Store
 from tests.kit.processes import QUICK, Relay, cli, eventually
 from tests.kit.provider import http_error
@@ -49,11 +48,39 @@ def counted(database):
     return sum(group["requests"] for group in queries.report(database, "day", None, None))
 
 
-def test_the_migrations_end_at_todays_schema(database):
-    with database.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"compare_type": False})
-        assert context.get_current_revision() == schema.VERSION
-        assert [change for change in compare_metadata(context, schema.metadata) if change[0] != "remove_index"] == []
+def shape(connection):
+    inspector = sa.inspect(connection)
+    aspects = (inspector.get_columns, inspector.get_pk_constraint, inspector.get_indexes, inspector.get_table_options)
+    tables = {name: [aspect(name) for aspect in aspects] for name in inspector.get_table_names()}
+    return json.dumps(tables, default=str, sort_keys=True), connection.execute(sa.select(schema.version)).all()
+
+
+def test_the_migrations_make_the_same_ledger_as_a_fresh_start(database):
+    with database.writing() as connection:
+        fresh = shape(connection)
+        schema.metadata.drop_all(connection)
+        assert upgrade(connection) and shape(connection) == fresh
+
+
+def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
+    with contextlib.closing(Database(ledger_url)) as database:
+        with database.writing() as connection:
+            upgrade(connection, "0001")
+            connection.exec_driver_sql(
+                "INSERT INTO requests (id, started_ms, model, outcome, troubled, attempts) "
+                """VALUES ('1', 0, 'm', 'completed', false, '[{"upstream": "a"}]')"""
+            )
+        database.migrate()
+        row = queries.one(database, "1")
+    assert (row["model"], row["outcome"], row["attempts"]) == ("m", "completed", [{"upstream": "a"}])
+
+
+def test_another_programs_tables_are_left_alone(ledger_url):
+    with contextlib.closing(Database(ledger_url)) as database:
+        with database.writing() as connection:
+            connection.exec_driver_sql("CREATE TABLE requests (theirs TEXT)")
+        with pytest.raises(LedgerError, match="not a ledger"):
+            database.migrate()
 
 
 def test_replicas_that_start_together_migrate_once(tmp_path, provider, ledger_url):
@@ -70,7 +97,7 @@ def test_replicas_that_start_together_migrate_once(tmp_path, provider, ledger_ur
 
 def test_a_ledger_from_a_newer_release_is_left_alone(database):
     with database.writing() as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+        connection.exec_driver_sql("UPDATE relay_version SET version_num = '9999'")
     with pytest.raises(LedgerError, match="newer relay"):
         database.migrate()
 

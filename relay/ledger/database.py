@@ -65,17 +65,21 @@ class Database:
         with self.reading() as connection:
             if self._version(connection) == schema.VERSION:
                 return
-        from alembic import command, config, util
-
         with self.writing() as connection:
             if not self.file:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError:
-                raise LedgerError(f"{self.name} was written by a newer relay, or by another program") from None
+            version = self._version(connection)
+            if version is None:
+                self._create(connection)
+            elif version != schema.VERSION and not upgrade(connection):
+                raise LedgerError(f"{self.name} was written by a newer relay")
+
+    def _create(self, connection: sa.Connection) -> None:
+        """A new ledger is made as it is today. Loading Alembic would cost the process a tenth of its memory."""
+        if taken := set(schema.metadata.tables) & set(sa.inspect(connection).get_table_names()):
+            raise LedgerError(f"{self.name} is not a ledger, and already has a table called {min(taken)}")
+        schema.metadata.create_all(connection)
+        connection.execute(sa.insert(schema.version).values(version_num=schema.VERSION))
 
     def close(self) -> None:
         self._engine.dispose()
@@ -97,6 +101,19 @@ class Database:
 
     @staticmethod
     def _version(connection: sa.Connection) -> str | None:
-        if not sa.inspect(connection).has_table("alembic_version"):
+        if not sa.inspect(connection).has_table(schema.version.name):
             return None
-        return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        return connection.execute(sa.select(schema.version)).scalar()
+
+
+def upgrade(connection: sa.Connection, revision: str = "head") -> bool:
+    """Runs the migrations. Returns False if the ledger's version is not among them."""
+    from alembic import command, config, util
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    try:
+        command.upgrade(settings, revision)
+    except util.CommandError:
+        return False
+    return True

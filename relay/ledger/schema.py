@@ -1,12 +1,20 @@
 """The tables as they are today. Every change needs a migration, and a new `VERSION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, PrimaryKeyConstraint, String, Table, Text, text
 
 from relay.accounting.totals import COUNTS, DOLLARS
 
 VERSION = "0001"
 
 metadata = MetaData()
+
+# Alembic's, under a name that another program in the same database will not have.
+version = Table(
+    "relay_version",
+    metadata,
+    Column("version_num", String(32), nullable=False),
+    PrimaryKeyConstraint("version_num", name="relay_version_pkc"),
+)
 
 requests = Table(
     "requests",
@@ -25,6 +33,15 @@ requests = Table(
     Column("troubled", Boolean, nullable=False),  # not completed at the first attempt
     Column("attempts", Text, nullable=False),  # JSON
     Column("instance", Text),  # the process that had it open; null once that process has finished it
+    *(
+        Index(name, column, sqlite_where=text(where), postgresql_where=text(where))
+        for name, column, where in (
+            ("requests_troubled", "id", "troubled"),
+            ("requests_unfinished", "id", "instance IS NOT NULL"),
+            ("requests_by_trace", "trace_id", "trace_id IS NOT NULL"),
+            ("requests_by_response", "response_id", "response_id IS NOT NULL"),
+        )
+    ),
 )
 
 # Finished rows summed by minute, in the same transaction, so that reports never scan the rows.
@@ -35,6 +52,7 @@ totals = Table(
     *(Column(name, Text, primary_key=True) for name in ("upstream", "model", "client")),
     *(Column(name, BigInteger, nullable=False) for name in COUNTS),
     *(Column(name, Double, nullable=False) for name in DOLLARS),
+    sqlite_with_rowid=False,
 )
 
 instances = Table(

@@ -11,7 +11,7 @@ def upgrade() -> None:
     tokens = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens")
     op.create_table(
         "requests",
-        Column("id", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
+        Column("id", Text, primary_key=True),
         Column("started_ms", BigInteger, nullable=False),
         *(Column(name, Text) for name in ("client", "dialect", "transport", "path", "route", "model", "upstream")),
         *(Column(name, Text) for name in ("outcome", "reason")),
