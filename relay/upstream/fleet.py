@@ -12,7 +12,7 @@ from relay.upstream.routing import Route, Routing, Target
 from relay.wire.jsonx import Json
 
 _MOST_AILING = 10_000
-_MOST_RESPONSES = 50_000
+_MOST_RESPONSES = 5_000  # the ledger knows the older ones
 
 Key = tuple[str, str | None, bytes]
 K = TypeVar("K")
