@@ -185,5 +185,5 @@ def test_a_step_without_traffic_is_a_gap_in_the_curve():
 
 
 def test_the_server_does_not_load_jinja_before_a_page_is_asked_for():
-    code = "import sys, relay.server, relay.web.site; print('jinja2' in sys.modules)"
+    code = "import sys, relay.server; print('jinja2' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,6 +1,19 @@
 """The tables as they are today. Every change needs a migration, and a new `VERSION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, PrimaryKeyConstraint, String, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    Text,
+    text,
+)
 
 from relay.accounting.totals import COUNTS, DOLLARS
 

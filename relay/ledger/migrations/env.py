@@ -2,5 +2,7 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], version_table="relay_version", transactional_ddl=True)
+context.configure(
+    connection=context.config.attributes["connection"], version_table="relay_version", transactional_ddl=True
+)
 context.run_migrations()
