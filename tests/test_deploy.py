@@ -215,11 +215,14 @@ def prometheus(tmp_path_factory, demo_relay):
     """It has scraped the demo relay before, during and after the demo's traffic."""
     with Prometheus(tmp_path_factory.mktemp("prometheus"), demo_relay) as running:
         eventually(running.has_scraped, 60)
-        printed = succeed(
-            *TRAFFIC, f"{demo_relay.url}/v1", "--seconds=5", "--rate=50", "--seed=1", env=clean_environment()
-        )
-        sent = sum(int(line.split()[0]) for line in printed.splitlines())
-        eventually(lambda: running.values("sum(relay_requests_total)") == [sent])
+        sent = 0
+        for seed in range(10):  # the faults fall by chance, and the relay may save every request of one round
+            options = ("--seconds=5", "--rate=50", f"--seed={seed}")
+            printed = succeed(*TRAFFIC, f"{demo_relay.url}/v1", *options, env=clean_environment())
+            sent += sum(int(line.split()[0]) for line in printed.splitlines())
+            eventually(lambda sent=sent: running.values("sum(relay_requests_total)") == [sent])
+            if running.values('sum(relay_requests_total{outcome="truncated"}) * sum(relay_withheld_calls_total) > 0'):
+                break
         ended = time.time()
         eventually(lambda: running.values(f"timestamp({RULES[0]['record']}) > {ended}"))
         yield running
