@@ -18,11 +18,11 @@ import httpx
 import psutil
 
 from relay.accounting.record import Record, Row, first_id_at
-from relay.core.usage import Usage
 from relay.core.verdict import CANCELLED, Cut, Failure, Outcome, Verdict, failed, truncated
 from relay.ledger import queries
 from relay.ledger.database import Database
 from relay.ledger.store import Store
+from relay.model.usage import Usage
 from tests.kit.processes import Relay, cli, faults
 
 SPAN = 23.5 * 3600  # so that every row is still in the last 24 hours when it is read

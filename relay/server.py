@@ -16,14 +16,14 @@ import uvloop
 
 from relay.app import App
 from relay.config import Config, ConfigError
-from relay.connections import ClientConnection, SocketConnection, Sweeper
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.verdict import SHUTDOWN
 from relay.gateway import Gateway
 from relay.telemetry import logs
+from relay.transports.uvicorn_adapter import ClientConnection, SocketConnection, Sweeper
 
 _SWEEP_PERIOD = 0.5
-_IDLE_CONNECTION_SECONDS = 120  # longer than the SDKs' pools and most load balancers keep theirs
+_IDLE_CONNECTION_SECONDS = 120  # longer than the SDKs' pools and most admission balancers keep theirs
 _LEDGER_PATIENCE = 4
 
 log = structlog.get_logger()
@@ -79,7 +79,7 @@ class _Process:
         server.should_exit = True
         await serving
         sweeping.cancel()
-        gateway.books.flush()
+        gateway.request_log.flush()
         gateway.writer.stop(_LEDGER_PATIENCE)
         log.info("stopped")
 
@@ -89,14 +89,14 @@ class _Process:
         self._stop.set()
 
     async def _drain(self) -> None:
-        load = self._gateway.load
-        load.draining = True
-        log.info("draining", open_requests=len(load.open))
-        while (load.open or self._has_unsent_bytes()) and time.monotonic() < self._drain_until:
+        admission = self._gateway.admission
+        admission.draining = True
+        log.info("draining", open_requests=len(admission.open))
+        while (admission.open or self._has_unsent_bytes()) and time.monotonic() < self._drain_until:
             await asyncio.sleep(0.02)
-        for ticket in list(load.open):
+        for ticket in list(admission.open):
             ticket.interrupt(SHUTDOWN)
-        while load.open:
+        while admission.open:
             await asyncio.sleep(0.02)
 
     def _has_unsent_bytes(self) -> bool:

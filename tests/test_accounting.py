@@ -9,7 +9,7 @@ from genai_prices.data import providers
 
 from relay.accounting.prices import Prices
 from relay.config import Config
-from relay.core.usage import Usage, prompt_tokens
+from relay.model.usage import Usage, prompt_tokens
 from tests.kit.processes import QUICK, Relay, eventually
 from tests.kit.provider import Reply, http_error
 from tests.kit.streams import TEXT, ask, chunk, frame, frames, track, until

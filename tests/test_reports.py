@@ -18,12 +18,12 @@ from typer.testing import CliRunner
 from relay.accounting.record import Record, first_id_at
 from relay.cli import app
 from relay.cli.following import Follower
-from relay.core.usage import Usage
 from relay.core.verdict import PASSED, Cut, Failure, Outcome, Rejection, Verdict, failed, truncated
 from relay.ledger import queries, schema
 from relay.ledger.database import Database, LedgerUnavailable
 from relay.ledger.queries import Filters
 from relay.ledger.store import Store
+from relay.model.usage import Usage
 from tests.kit import streams
 from tests.kit.processes import QUICK, RELAY, Relay, clean_environment, cli, eventually, free_port
 

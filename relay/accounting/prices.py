@@ -9,7 +9,7 @@ from genai_prices.data import providers
 from genai_prices.types import ModelInfo, TieredPrices
 
 from relay.config import Config, globs
-from relay.core.usage import Usage
+from relay.model.usage import Usage
 
 _QUARTER_HOUR = 900  # some prices change with the date, or the time of day
 

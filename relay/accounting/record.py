@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from relay.core.usage import Usage
 from relay.core.verdict import Outcome, Verdict
+from relay.model.usage import Usage
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 
@@ -40,6 +40,9 @@ class AttemptRecord:
     cost: float | None = None
     withheld_calls: int = 0
     provider_request_id: str | None = None
+    dialect: str | None = None  # that it spoke upstream
+    stated: Json | None = None  # the answer's own `model`, `service_tier`, `usage` and `tool_usage`, for its price
+    evidence: Json | None = None  # of a cut or a failure; it holds no text
 
     def to_json(self, request_started: float) -> Json:
         verdict = self.verdict
@@ -47,6 +50,7 @@ class AttemptRecord:
             "upstream": self.upstream,
             "model": storable(self.model),
             "kind": self.kind,
+            "dialect": self.dialect,
             "outcome": verdict and verdict.outcome.value,
             "reason": verdict and storable(verdict.reason),
             "status": verdict and verdict.status,
@@ -57,6 +61,7 @@ class AttemptRecord:
             "usage": self.usage and dict(zip(_USAGE_FIELDS, self.usage, strict=False), estimated=self.usage.estimated),
             "cost_usd": self.cost,
             "provider_request_id": self.provider_request_id,
+            "evidence": self.evidence,
         }
 
 

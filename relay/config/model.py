@@ -9,7 +9,6 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from relay.core.dialect import Prefill
 from relay.core.limits import MIB
 from relay.core.masking import REDACTED
 
@@ -71,6 +70,8 @@ SecondsOrZero = Annotated[float, Field(ge=0, le=10**7)]
 Dollars = Annotated[float, Field(ge=0, le=10**7)]
 Key = Annotated[str, AfterValidator(_key)]
 Name = Annotated[str, AfterValidator(_name)]
+Prefill = Literal["trailing", "continue_final_message", "prefix", "partial"]
+DialectName = Literal["chat", "responses", "messages"]
 ModelName = Annotated[str, Field(min_length=1, max_length=256)]
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from relay.core.errors import ProviderError
-from relay.core.usage import Usage, tokens_in
+from relay.model.usage import Usage, tokens_in
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from relay.core.limits import RESUMABLE_BYTES
 from relay.core.seam import Seam, SeamMismatch
-from relay.core.usage import Usage
+from relay.model.usage import Usage
 from relay.wire import sse
 from relay.wire.jsonx import Json
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from relay.core.usage import Usage, count
+from relay.model.usage import Usage, count
 from relay.wire import sse
 from relay.wire.jsonx import Json, integer, obj, string
 

@@ -4,10 +4,10 @@ from functools import partial
 
 from relay.core.seam import ASKED, PrefilledSeam, VerifiedSeam
 from relay.core.splice import Splice
-from relay.core.usage import Usage, tokens_in
 from relay.core.verdict import Cut, Outcome, Verdict
 from relay.exchange.attempt import Attempt
 from relay.exchange.turn import Change, Turn
+from relay.model.usage import Usage, tokens_in
 from relay.upstream.routing import Target
 
 

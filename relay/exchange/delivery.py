@@ -14,10 +14,10 @@ from relay.exchange.continuation import Continuation
 from relay.exchange.failures import failure
 from relay.exchange.turn import Turn
 from relay.gateway import Gateway
-from relay.gateway.load import Ticket
+from relay.gateway.admission import OpenRequest
 from relay.upstream import headers
 from relay.wire import jsonx
-from relay.wire.codings import Packable
+from relay.wire.codings import CompressibleBody
 
 _FOLDED_IN_PLACE = 1000  # frames; more would keep other streams waiting
 
@@ -27,7 +27,7 @@ class Delivery:
     The turn is *committed* to an attempt once output has gone, and can then be continued but never replayed.
     """
 
-    def __init__(self, gateway: Gateway, ticket: Ticket, record: Record, turn: Turn, client: Client) -> None:
+    def __init__(self, gateway: Gateway, ticket: OpenRequest, record: Record, turn: Turn, client: Client) -> None:
         self._gateway, self._ticket, self._record, self._turn, self._client = gateway, ticket, record, turn, client
         self._buffered = 0
         self.committed: Attempt | None = None
@@ -115,13 +115,13 @@ class Delivery:
         turn, record, gateway = self._turn, self._record, self._gateway
         self.committed, record.first_output = attempt, monotonic()
         if turn.splice is None:
-            turn.body = Packable()  # nothing can resend it now
+            turn.body = CompressibleBody()  # nothing can resend it now
             self.account()
         head = attempt.tracker.reader.head
         if head and (response_id := turn.dialect.stored_id(head)):
             record.response_id = turn.masker.text(response_id[:512])
             if len(gateway.routing.upstreams) > 1:
-                gateway.fleet.note_maker(record.response_id, attempt.record.upstream)
+                gateway.health.note_maker(record.response_id, attempt.record.upstream)
 
     def _write(self, frames: list[bytes]) -> bool:
         self.witness.note(frames)

@@ -8,7 +8,6 @@ from relay.accounting.record import Record
 from relay.core.limits import MIB
 from relay.core.recovery import Step
 from relay.core.tracker import State
-from relay.core.usage import Usage
 from relay.core.verdict import BUG, Outcome, Rejection, Verdict
 from relay.exchange.alarm import Alarm
 from relay.exchange.attempt import Attempt
@@ -18,7 +17,8 @@ from relay.exchange.delivery import Delivery
 from relay.exchange.plan import Plan
 from relay.exchange.turn import Turn
 from relay.gateway import Gateway
-from relay.gateway.load import Ticket
+from relay.gateway.admission import OpenRequest
+from relay.model.usage import Usage
 from relay.telemetry import logs
 
 _PACK_ABOVE = 8 * MIB  # held over all requests
@@ -27,7 +27,7 @@ _WORTH_PACKING = range(2**15, 2 * MIB)  # a larger one is mostly media, and woul
 
 
 class Exchange:
-    def __init__(self, gateway: Gateway, ticket: Ticket, record: Record, turn: Turn, client: Client) -> None:
+    def __init__(self, gateway: Gateway, ticket: OpenRequest, record: Record, turn: Turn, client: Client) -> None:
         self._gateway, self._ticket, self._record, self._turn = gateway, ticket, record, turn
         self._attempt: Attempt | None = None
         self._unsafe_to_repeat = False
@@ -63,7 +63,7 @@ class Exchange:
         if self._should_pack():
             self._alarm.no_later_than(self._record.started + _PACK_AFTER)
         pinned = turn.previous_id and len(gateway.routing.upstreams) > 1
-        plan = Plan(turn, gateway.fleet, await gateway.maker_of(turn.previous_id) if pinned else None)
+        plan = Plan(turn, gateway.health, await gateway.maker_of(turn.previous_id) if pinned else None)
         step: Step | None = Step(0)
         while step is not None:
             if step.wait:
@@ -122,7 +122,7 @@ class Exchange:
 
     def _should_pack(self) -> bool:
         """Agents' requests are large, and wait seconds for a first token. When many do, they wait compressed."""
-        return len(self._turn.body) in _WORTH_PACKING and self._gateway.load.held > _PACK_ABOVE
+        return len(self._turn.body) in _WORTH_PACKING and self._gateway.admission.held > _PACK_ABOVE
 
     def _on_alarm(self) -> None:
         try:

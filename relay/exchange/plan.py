@@ -6,14 +6,14 @@ from time import monotonic
 from relay.core.recovery import Step, Try, next_step
 from relay.core.verdict import Verdict
 from relay.exchange.turn import Turn
-from relay.upstream.fleet import Fleet
+from relay.upstream.health import TargetHealth
 from relay.upstream.routing import Target, Upstream
 
 
 class Plan:
     __slots__ = ("_current", "_fleet", "_probe", "_tries", "_turn", "targets")
 
-    def __init__(self, turn: Turn, fleet: Fleet, only: Upstream | None) -> None:
+    def __init__(self, turn: Turn, fleet: TargetHealth, only: Upstream | None) -> None:
         self._turn, self._fleet = turn, fleet
         self.targets = fleet.order(turn.route, turn.caller, monotonic())
         if only is not None:

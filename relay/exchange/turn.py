@@ -5,12 +5,12 @@ from collections.abc import Callable
 from relay.accounting.record import Record
 from relay.core.dialect import Dialect
 from relay.core.masking import Masker
-from relay.core.usage import prompt_tokens
 from relay.core.verdict import Rejection
-from relay.upstream.headers import Caller
+from relay.model.usage import prompt_tokens
+from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Routing, Target
 from relay.wire import jsonx
-from relay.wire.codings import Packable
+from relay.wire.codings import CompressibleBody
 from relay.wire.jsonx import Json
 
 _MODEL_CHARS = 256
@@ -44,7 +44,7 @@ class Turn:
         dialect: Dialect,
         body: bytes,
         query: bytes,
-        caller: Caller,
+        caller: ClientHeaders,
         masker: Masker,
         routing: Routing,
         record: Record,
@@ -71,7 +71,7 @@ class Turn:
             request = read_object(body, exact=True)
             record.repaired_calls = dialect.repair(request)
             body = jsonx.dumps(request)
-        self.body = Packable(body)
+        self.body = CompressibleBody(body)
         self.prompt_tokens = prompt_tokens(body)
 
     def asks_for_usage(self, target: Target) -> bool:

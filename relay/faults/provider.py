@@ -14,11 +14,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from relay import dialects
-from relay.connections import SCOPE_KEY, ClientConnection
 from relay.core.dialect import Dialect
-from relay.core.usage import tokens_in
 from relay.faults import answers, orders
 from relay.faults.orders import FAULTS, Order
+from relay.model.usage import tokens_in
+from relay.transports.uvicorn_adapter import SCOPE_KEY, ClientConnection
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json
 

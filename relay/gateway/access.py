@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from relay.config import Config, ConfigError
 from relay.core.verdict import Rejection
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 
 
 class Access:
@@ -25,7 +25,7 @@ class Access:
                 "spend it. Add clients: with a key for each, or listen on 127.0.0.1"
             )
 
-    def client(self, caller: Caller) -> str | None:
+    def client(self, caller: ClientHeaders) -> str | None:
         """The name of the client that calls /v1, or a Rejection."""
         if not self._clients:
             self._refuse_other_sites(caller)
@@ -36,7 +36,7 @@ class Access:
             raise Rejection(401, "invalid_api_key", "This relay needs one of its client keys, as Bearer or x-api-key.")
         return names[0]
 
-    def admit_admin(self, caller: Caller) -> None:
+    def admit_admin(self, caller: ClientHeaders) -> None:
         if self._admin is None:
             if not self._on_loopback:
                 raise Rejection(403, "admin_key_not_set", "Set admin_key to use /relay on a non-loopback address.")
@@ -44,7 +44,7 @@ class Access:
         elif not any(hmac.compare_digest(self._admin, _digest(key)) for key in (*caller.keys, _password(caller))):
             raise Rejection(401, "invalid_admin_key", "Give admin_key as Bearer, or as the password in a browser.")
 
-    def _refuse_other_sites(self, caller: Caller, *, links_allowed: bool = False) -> None:
+    def _refuse_other_sites(self, caller: ClientHeaders, *, links_allowed: bool = False) -> None:
         """Without keys, any web page that the user opens could otherwise call a relay on their machine."""
         named = caller.named
         host, origin = named.get(b"host"), named.get(b"origin")
@@ -81,7 +81,7 @@ def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
-def _password(caller: Caller) -> bytes:
+def _password(caller: ClientHeaders) -> bytes:
     scheme, _, encoded = caller.named.get(b"authorization", b"").partition(b" ")
     try:
         return base64.b64decode(encoded).partition(b":")[2] if scheme.lower() == b"basic" else b""

@@ -10,10 +10,10 @@ from starlette.types import Receive
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.verdict import Rejection
 from relay.gateway import Gateway
-from relay.gateway.load import Ticket
+from relay.gateway.admission import OpenRequest
+from relay.transports.handling import ClientLeft
 from relay.transports.http_client import HttpClient
-from relay.transports.visit import ClientLeft
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 from relay.wire.codings import CodingError, TooLarge, UnknownCoding, inflater_for
 
 _SLOWEST_BYTES_PER_SECOND = 8192
@@ -23,7 +23,7 @@ def too_large() -> Rejection:
     return Rejection(413, "request_too_large", f"The request is over {REQUEST_BYTES // MIB} MiB.")
 
 
-def stated_length(caller: Caller) -> int | None:
+def stated_length(caller: ClientHeaders) -> int | None:
     length = caller.named.get(b"content-length")
     return None if length is None else int(length)
 
@@ -47,7 +47,9 @@ async def pieces(receive: Receive, patience: float) -> AsyncIterator[bytes]:
             return
 
 
-async def read_whole(gateway: Gateway, ticket: Ticket, caller: Caller, client: HttpClient, receive: Receive) -> bytes:
+async def read_whole(
+    gateway: Gateway, ticket: OpenRequest, caller: ClientHeaders, client: HttpClient, receive: Receive
+) -> bytes:
     """The body with its content-encoding undone."""
     if (stated_length(caller) or 0) > REQUEST_BYTES:
         raise too_large()
@@ -66,7 +68,7 @@ async def read_whole(gateway: Gateway, ticket: Ticket, caller: Caller, client: H
     return body
 
 
-async def _read_pieces(gateway: Gateway, ticket: Ticket, coding: bytes | None, receive: Receive) -> bytes:
+async def _read_pieces(gateway: Gateway, ticket: OpenRequest, coding: bytes | None, receive: Receive) -> bytes:
     inflater, parts, size, arrived = inflater_for(coding), bytearray(), 0, 0
     async for data in pieces(receive, gateway.config.limits.request_timeout):
         arrived += len(data)
@@ -74,7 +76,7 @@ async def _read_pieces(gateway: Gateway, ticket: Ticket, coding: bytes | None, r
             raise TooLarge
         parts += await anyio.to_thread.run_sync(inflater.feed, data, REQUEST_BYTES - size) if inflater else data
         size = len(parts)
-        gateway.load.require_memory()
+        gateway.admission.require_memory()
         ticket.hold(size)
     if inflater and not inflater.finished:
         raise CodingError("the compressed body is cut short")

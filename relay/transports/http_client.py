@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from starlette.types import Message, Scope, Send
 
-from relay.connections import SCOPE_KEY, ClientConnection
 from relay.exchange.client import Client, Failed
+from relay.transports.uvicorn_adapter import SCOPE_KEY, ClientConnection
 from relay.upstream.connection import Headers
 from relay.wire import sse
 

@@ -13,14 +13,14 @@ from relay.exchange import dialling
 from relay.exchange.failures import failure
 from relay.gateway import Gateway
 from relay.transports.http_client import HttpClient
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 from relay.upstream.pool import Unreachable
 from relay.upstream.routing import Upstream
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 
 
-async def serve(gateway: Gateway, caller: Caller, masker: Masker, record: Record, client: HttpClient) -> Verdict:
+async def serve(gateway: Gateway, caller: ClientHeaders, masker: Masker, record: Record, client: HttpClient) -> Verdict:
     """Lists the routes' own names, and each upstream's models that a route would send to it."""
     routing = gateway.routing
     upstreams = list(routing.upstreams.values())
@@ -48,7 +48,7 @@ async def serve(gateway: Gateway, caller: Caller, masker: Masker, record: Record
     return PASSED
 
 
-async def _listing(gateway: Gateway, upstream: Upstream, caller: Caller, masker: Masker) -> list[Json] | Verdict:
+async def _listing(gateway: Gateway, upstream: Upstream, caller: ClientHeaders, masker: Masker) -> list[Json] | Verdict:
     patience = gateway.config.policy.connect_timeout
     try:
         response = await gateway.pool.open(upstream.origin, patience, fresh=True)

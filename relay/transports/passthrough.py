@@ -15,14 +15,14 @@ from relay.exchange import dialling
 from relay.exchange.failures import failure
 from relay.exchange.turn import model_for_the_row, read_object
 from relay.gateway import Gateway
-from relay.gateway.load import Ticket
+from relay.gateway.admission import OpenRequest
 from relay.transports import models
 from relay.transports.body import pieces, read_whole, stated_length
+from relay.transports.handling import handle_request
 from relay.transports.http_client import HttpClient
-from relay.transports.visit import visit
 from relay.upstream import headers
 from relay.upstream.connection import End, Response
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 from relay.upstream.pool import Unreachable
 from relay.upstream.routing import Target
 from relay.wire import jsonx
@@ -34,7 +34,7 @@ _STORED_RESPONSE = re.compile(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)"
 async def serve(gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
     passage = _Passage(gateway, scope, receive, send)
     await passage.client.drain()
-    await visit(gateway, passage.caller, passage.record, passage.dialect, passage.client, passage.run)
+    await handle_request(gateway, passage.caller, passage.record, passage.dialect, passage.client, passage.run)
     await passage.client.finish()
 
 
@@ -48,7 +48,7 @@ def _escapes(path: bytes) -> bool:
 class _Passage:
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
         self._gateway, self._scope, self._receive = gateway, scope, receive
-        self.caller = Caller(scope["headers"])
+        self.caller = ClientHeaders(scope["headers"])
         self._masker = self.caller.masker(gateway.masker)
         self.record = Record(
             "other", "passthrough", self._masker.text(scope["raw_path"][:1024].decode("latin-1"))[:256]
@@ -60,21 +60,21 @@ class _Passage:
         self._response: Response | None = None
         self._upload: asyncio.Task[Exception | None] | None = None
 
-    async def run(self, ticket: Ticket) -> Verdict:
+    async def run(self, ticket: OpenRequest) -> Verdict:
         gateway, scope = self._gateway, self._scope
         if _escapes(scope["raw_path"]) or not scope["raw_path"].startswith(b"/v1/"):
             raise Rejection(400, "invalid_path", "The path would leave the upstream's base_url.")
         if not gateway.routing.is_trivial and scope["method"] == "GET" and scope["path"].rstrip("/") == "/v1/models":
             return await models.serve(gateway, self.caller, self._masker, self.record, self.client)
         targets, searching = await self._choose(ticket)
-        gateway.books.open(self.record)
+        gateway.request_log.open(self.record)
         for number, target in enumerate(targets, 1):
             verdict = await self._try(ticket, target, last=number == len(targets), searching=searching)
             if self.client.started:
                 break
         return verdict
 
-    async def _choose(self, ticket: Ticket) -> tuple[list[Target], bool]:
+    async def _choose(self, ticket: OpenRequest) -> tuple[list[Target], bool]:
         """The targets in order, and whether to ask each until one knows the thing asked for."""
         gateway, caller, routing = self._gateway, self.caller, self._gateway.routing
         length = stated_length(caller) if b"transfer-encoding" not in caller.named else REQUEST_BYTES + 1
@@ -92,10 +92,10 @@ class _Passage:
             self.record.model = model_for_the_row(model, self._masker)
             if route := routing.route_for(model):
                 self.record.route, self._policy = route.name, route.policy
-                return gateway.fleet.order(route, caller, monotonic()), False
+                return gateway.health.order(route, caller, monotonic()), False
         return routing.default.targets[:1], False
 
-    async def _try(self, ticket: Ticket, target: Target, *, last: bool, searching: bool) -> Verdict:
+    async def _try(self, ticket: OpenRequest, target: Target, *, last: bool, searching: bool) -> Verdict:
         """Tells the client, unless another target should be asked: one that was not reached, or has no such id."""
         record, name = self.record, target.upstream.name
         attempt = record.begin_attempt(name, target.model or record.model, "failover" if record.attempts else "first")

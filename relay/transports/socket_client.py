@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from relay.connections import SocketConnection
 from relay.exchange.client import Client, Failed
+from relay.transports.uvicorn_adapter import SocketConnection
 from relay.upstream.connection import Headers
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from relay.core.limits import REQUEST_BYTES
 from relay.core.verdict import Rejection
 from relay.dialects.responses import input_items
-from relay.gateway.load import Load
+from relay.gateway.admission import Admission
 from relay.wire import jsonx
 from relay.wire.jsonx import Json, obj, objects
 
@@ -25,7 +25,7 @@ class Conversation(NamedTuple):
 class Context:
     """The last response of each lane."""
 
-    def __init__(self, load: Load) -> None:
+    def __init__(self, load: Admission) -> None:
         self._load = load
         self._last: dict[str | None, tuple[str, Conversation]] = {}
         self._size = 0

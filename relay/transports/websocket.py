@@ -6,7 +6,6 @@ import time
 from starlette.types import Receive, Scope, Send
 
 from relay.accounting.record import Record
-from relay.connections import SCOPE_KEY, SocketConnection
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.verdict import Outcome, Rejection, Verdict
 from relay.dialects import RESPONSES
@@ -15,12 +14,13 @@ from relay.exchange.driver import Exchange
 from relay.exchange.failures import failure
 from relay.exchange.turn import Turn, read_object
 from relay.gateway import Gateway
-from relay.gateway.load import Ticket
+from relay.gateway.admission import OpenRequest
 from relay.transports.body import too_large
+from relay.transports.handling import ClientLeft, handle_request, identify
 from relay.transports.socket_client import SocketClient
 from relay.transports.socket_context import Context, Conversation
-from relay.transports.visit import ClientLeft, identify, visit
-from relay.upstream.headers import Caller
+from relay.transports.uvicorn_adapter import SCOPE_KEY, SocketConnection
+from relay.upstream.headers import ClientHeaders
 from relay.wire import jsonx
 
 PATH = "/v1/responses"
@@ -30,17 +30,17 @@ _WARMED_UP = Verdict(Outcome.COMPLETED, "warm_up")
 
 async def serve(gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
-    caller, record = Caller(scope["headers"]), Record(RESPONSES.name, "websocket", PATH)
+    caller, record = ClientHeaders(scope["headers"]), Record(RESPONSES.name, "websocket", PATH)
     id_header = (b"x-relay-request-id", record.id.encode())
     try:
         identify(gateway, caller, record)
         if scope["path"] != PATH:
             raise Rejection(426, "websocket_not_supported", f"Only {PATH} is served over WebSocket. Use HTTP.")
-        gateway.load.require_room_for_a_socket()
+        gateway.admission.require_room_for_a_socket()
     except Rejection as rejection:
         failed = failure(RESPONSES, rejection.verdict, record.id)
         record.http_status = failed.status
-        gateway.books.close(record, rejection.verdict)
+        gateway.request_log.close(record, rejection.verdict)
         await send(
             {"type": "websocket.http.response.start", "status": failed.status, "headers": [*failed.headers, id_header]}
         )
@@ -49,18 +49,18 @@ async def serve(gateway: Gateway, scope: Scope, receive: Receive, send: Send) ->
     caller.replace(b"content-type", b"application/json")
     caller.replace(b"accept", b"text/event-stream")
     await send({"type": "websocket.accept", "headers": [id_header]})
-    gateway.load.sockets += 1
+    gateway.admission.sockets += 1
     try:
         await _Socket(gateway, caller, scope["query_string"], scope.pop(SCOPE_KEY)).run(receive)
     finally:
-        gateway.load.sockets -= 1
+        gateway.admission.sockets -= 1
 
 
 class _Socket:
-    def __init__(self, gateway: Gateway, caller: Caller, query: bytes, connection: SocketConnection) -> None:
+    def __init__(self, gateway: Gateway, caller: ClientHeaders, query: bytes, connection: SocketConnection) -> None:
         self._gateway, self._caller, self._query = gateway, caller, query
         self._connection = connection
-        self._context = Context(gateway.load)
+        self._context = Context(gateway.admission)
         self._turns: dict[asyncio.Task[None], tuple[SocketClient, int]] = {}
 
     async def run(self, receive: Receive) -> None:
@@ -81,7 +81,7 @@ class _Socket:
         record, client = Record(RESPONSES.name, "websocket", PATH), SocketClient(self._connection)
         earlier, box = dict(self._turns), [message]
 
-        async def serve(ticket: Ticket) -> Verdict:
+        async def serve(ticket: OpenRequest) -> Verdict:
             ticket.hold(len(box[0]))
             self._check(box[0], client, earlier)
             if before := [task for task, (other, _) in earlier.items() if other.lane == client.lane]:
@@ -91,7 +91,7 @@ class _Socket:
                 raise ClientLeft
             return await self._turn(ticket, record, client, box)
 
-        task = asyncio.create_task(visit(self._gateway, self._caller, record, RESPONSES, client, serve))
+        task = asyncio.create_task(handle_request(self._gateway, self._caller, record, RESPONSES, client, serve))
         self._turns[task] = (client, len(message))
         task.add_done_callback(self._turns.pop)
 
@@ -108,11 +108,11 @@ class _Socket:
         if len(earlier) >= _MOST_TURNS or len(message) + sum(size for _, size in earlier.values()) > REQUEST_BYTES:
             raise Rejection(429, "too_many_turns", "This socket has too many unfinished turns. Wait for one to end.")
 
-    async def _turn(self, ticket: Ticket, record: Record, client: SocketClient, box: list[bytes]) -> Verdict:
+    async def _turn(self, ticket: OpenRequest, record: Record, client: SocketClient, box: list[bytes]) -> Verdict:
         gateway = self._gateway
         turn, conversation, generates, stored = self._prepare(box.pop(), record)
         if generates:
-            gateway.books.open(record)
+            gateway.request_log.open(record)
             exchange = Exchange(gateway, ticket, record, turn, client)
             verdict = await exchange.run()
             if not verdict.answered:

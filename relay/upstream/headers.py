@@ -29,7 +29,7 @@ _NOT_RETURNED_WITH_A_NEW_BODY = _NOT_RETURNED | {b"content-length", b"content-en
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
-class Caller:
+class ClientHeaders:
     """A client's request headers."""
 
     __slots__ = ("_all", "named")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from relay import config
 from relay.config import Config, Policy, globs
-from relay.upstream.headers import VIA, Caller
+from relay.upstream.headers import VIA, ClientHeaders
 from relay.upstream.pool import Origin, Pool
 
 
@@ -15,7 +15,7 @@ class Upstream:
     settings: config.Upstream
     origin: Origin
 
-    def request_head(self, method: bytes, path: bytes, caller: Caller, framing: bytes) -> bytes:
+    def request_head(self, method: bytes, path: bytes, caller: ClientHeaders, framing: bytes) -> bytes:
         """`path` is what follows /v1, query included. `framing` is the header lines that describe the body."""
         origin, settings = self.origin, self.settings
         host = settings.headers["host"].encode() if "host" in settings.headers else origin.host

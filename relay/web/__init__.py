@@ -19,10 +19,10 @@ def build_site(gateway: Gateway) -> Starlette:
         return PlainTextResponse("ok\n")
 
     async def readyz(_: Request) -> Response:
-        return PlainTextResponse("draining\n", 503) if gateway.load.draining else PlainTextResponse("ok\n")
+        return PlainTextResponse("draining\n", 503) if gateway.admission.draining else PlainTextResponse("ok\n")
 
     async def metrics(_: Request) -> Response:
-        gateway.books.flush()
+        gateway.request_log.flush()
         return Response(gateway.metrics.render(), media_type=_METRICS_TYPE)
 
     routes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]

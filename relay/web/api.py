@@ -15,7 +15,7 @@ from relay.core.verdict import Rejection
 from relay.gateway import Gateway
 from relay.ledger import queries
 from relay.ledger.queries import TEXT_FILTERS, Filters
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 
@@ -34,14 +34,14 @@ def json_response(value: Any, status: int = 200) -> Response:
 
 def admin_route(gateway: Gateway, path: str, endpoint: Endpoint) -> Route:
     async def guarded(request: Request) -> Response:
-        gateway.access.admit_admin(Caller(request.scope["headers"]))
+        gateway.access.admit_admin(ClientHeaders(request.scope["headers"]))
         return await endpoint(request)
 
     return Route(path, guarded)
 
 
 async def find_row(gateway: Gateway, request_id: str) -> Json:
-    if waiting := gateway.books.unwritten(request_id):
+    if waiting := gateway.request_log.unwritten(request_id):
         return public(waiting._asdict())
     if row := await run_sync(queries.one, gateway.database, request_id):
         return row
@@ -91,4 +91,4 @@ class Api:
         return json_response(await find_row(self._gateway, request.path_params["id"]))
 
     async def _upstreams(self, _: Request) -> Response:
-        return json_response({"data": self._gateway.fleet.describe(self._gateway.routing, time.monotonic())})
+        return json_response({"data": self._gateway.health.describe(self._gateway.routing, time.monotonic())})

@@ -64,7 +64,7 @@ def inflater_for(content_encoding: bytes | None) -> Inflater | None:
     return None if coding in (b"", b"identity") else Inflater(coding)
 
 
-class Packable:
+class CompressibleBody:
     """Bytes that are seldom needed again, and can be made smaller in the meantime."""
 
     __slots__ = ("_data", "is_packed")

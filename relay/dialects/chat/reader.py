@@ -4,8 +4,8 @@ from typing import Any
 
 from relay.core.errors import read_error
 from relay.core.facts import CALL, OUTPUT, PING, PROGRESS, REASON, RUNS, TERMINAL, USAGE_ONLY, Call, Reader
-from relay.core.usage import Usage
 from relay.dialects.shared import OpenAIUsage, key_of
+from relay.model.usage import Usage
 from relay.wire.jsonx import Json, obj, objects
 
 USAGE = OpenAIUsage("prompt", "completion")

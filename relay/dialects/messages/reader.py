@@ -3,8 +3,8 @@
 from typing import Any
 
 from relay.core.facts import CALL, OUTPUT, PING, PROGRESS, RUNS, TERMINAL, Call, Reader
-from relay.core.usage import Usage, count
 from relay.dialects.shared import key_of
+from relay.model.usage import Usage, count
 from relay.wire.jsonx import Json, obj, objects, string
 
 START, DELTA, STOP = "content_block_start", "content_block_delta", "content_block_stop"

@@ -4,8 +4,8 @@ from typing import Any
 
 from relay.core.errors import read_error
 from relay.core.facts import CALL, DIAGNOSTIC, MISNAMED, OUTPUT, PING, PROGRESS, RUNS, TERMINAL, Call, Reader
-from relay.core.usage import Usage
 from relay.dialects.shared import OpenAIUsage, key_of
+from relay.model.usage import Usage
 from relay.wire.jsonx import Json, obj, objects, string
 
 USAGE = OpenAIUsage("input", "output")

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from relay.core.health import Budget, Health
 from relay.core.verdict import Verdict
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Route, Routing, Target
 from relay.wire.jsonx import Json
 
@@ -19,13 +19,13 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Fleet:
+class TargetHealth:
     def __init__(self) -> None:
         self._ailing: OrderedDict[Key, Health] = OrderedDict()  # a healthy target has no entry
         self._budgets: dict[tuple[str, str | None], Budget] = {}
         self._makers: OrderedDict[str, str] = OrderedDict()
 
-    def order(self, route: Route, caller: Caller, now: float) -> list[Target]:
+    def order(self, route: Route, caller: ClientHeaders, now: float) -> list[Target]:
         """A cooling target goes last, and is never refused."""
         targets = route.targets
         if len(targets) == 1:
@@ -36,7 +36,7 @@ class Fleet:
             targets = sorted(targets, key=lambda each: self._is_cooling(each, caller, now))
         return targets
 
-    def begin(self, target: Target, caller: Caller, now: float, cooldown: float) -> bool:
+    def begin(self, target: Target, caller: ClientHeaders, now: float, cooldown: float) -> bool:
         """Returns whether this attempt is the target's probe."""
         health = self._ailing.get(_key(target, caller)) if self._ailing else None
         return health is not None and health.begin(now, cooldown)
@@ -44,7 +44,7 @@ class Fleet:
     def note(
         self,
         target: Target,
-        caller: Caller,
+        caller: ClientHeaders,
         verdict: Verdict,
         retry_after: float | None,
         now: float,
@@ -104,12 +104,12 @@ class Fleet:
             )
         return described
 
-    def _is_cooling(self, target: Target, caller: Caller, now: float) -> bool:
+    def _is_cooling(self, target: Target, caller: ClientHeaders, now: float) -> bool:
         health = self._ailing.get(_key(target, caller))
         return health is not None and health.is_cooling(now)
 
 
-def _key(target: Target, caller: Caller) -> Key:
+def _key(target: Target, caller: ClientHeaders) -> Key:
     """Failures under a forwarded key say nothing about other keys."""
     forwarded = target.upstream.settings.forward_auth
     return target.upstream.name, target.model, hashlib.sha256(b" ".join(caller.keys)).digest() if forwarded else b""

@@ -9,35 +9,35 @@ from relay.core.verdict import BUG, CANCELLED, SHUTDOWN, Rejection, Verdict
 from relay.exchange.client import Client
 from relay.exchange.failures import failure
 from relay.gateway import Gateway
-from relay.gateway.load import Ticket
+from relay.gateway.admission import OpenRequest
 from relay.telemetry import logs
-from relay.upstream.headers import Caller
+from relay.upstream.headers import ClientHeaders
 
 
 class ClientLeft(Exception):
     pass
 
 
-def identify(gateway: Gateway, caller: Caller, record: Record) -> None:
+def identify(gateway: Gateway, caller: ClientHeaders, record: Record) -> None:
     record.trace_id = caller.trace_id
     if caller.has_looped:
         raise Rejection(508, "loop_detected", "This request has already been through this relay. Check base_url.")
     record.client = gateway.access.client(caller)
 
 
-async def visit(
+async def handle_request(
     gateway: Gateway,
-    caller: Caller,
+    caller: ClientHeaders,
     record: Record,
     dialect: Dialect,
     client: Client,
-    serve: Callable[[Ticket], Awaitable[Verdict]],
+    serve: Callable[[OpenRequest], Awaitable[Verdict]],
 ) -> None:
     """`serve` tells the client of its own verdict. Whatever it raises instead is told here."""
     ticket, verdict, untold = None, SHUTDOWN, True
     try:
         identify(gateway, caller, record)
-        ticket = gateway.load.admit(files=1 if record.transport == "websocket" else 2)
+        ticket = gateway.admission.admit(files=1 if record.transport == "websocket" else 2)
         client.watch(ticket.interrupt)
         verdict, untold = await serve(ticket), False
     except Rejection as rejection:
@@ -60,4 +60,4 @@ async def visit(
         elif untold and verdict is not CANCELLED:
             client.fail(failure(dialect, verdict, record.id))
         record.http_status = client.status
-        gateway.books.close(record, verdict)
+        gateway.request_log.close(record, verdict)

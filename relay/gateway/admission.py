@@ -10,22 +10,22 @@ from relay.core.verdict import CANCELLED, Failure, Rejection, Verdict
 _SPARE_FILES = 64
 
 
-class Ticket:
+class OpenRequest:
     """One admitted request. Whoever must end it early, the client's connection or a shutdown, does so here."""
 
-    __slots__ = ("_files", "_held", "_interruption", "_load", "_task")
+    __slots__ = ("_admission", "_files", "_held", "_interruption", "_task")
 
-    def __init__(self, load: "Load", files: int) -> None:
-        self._load, self._files = load, files
-        load.open.add(self)
-        load.files += files
+    def __init__(self, admission: "Admission", files: int) -> None:
+        self._admission, self._files = admission, files
+        admission.open.add(self)
+        admission.files += files
         self._task = asyncio.current_task()
         self._held = 0
         self._interruption: Verdict | None = None
 
     def hold(self, size: int) -> None:
         """Says how many bytes this request now keeps in memory."""
-        self._load.held += size - self._held
+        self._admission.held += size - self._held
         self._held = size
 
     def interrupt(self, cause: Verdict = CANCELLED) -> None:
@@ -44,13 +44,13 @@ class Ticket:
     def close(self) -> None:
         self.hold(0)
         self._task = None
-        self._load.open.discard(self)
-        self._load.files -= self._files
+        self._admission.open.discard(self)
+        self._admission.files -= self._files
 
 
-class Load:
+class Admission:
     def __init__(self, limits: Limits) -> None:
-        self.open: set[Ticket] = set()
+        self.open: set[OpenRequest] = set()
         self.sockets = 0  # WebSockets
         self.files = 0  # the sockets of the open requests
         self.held = 0
@@ -63,10 +63,10 @@ class Load:
         self._most_open = limits.max_open_requests
         self._most_held = limits.max_held_bytes
 
-    def admit(self, files: int) -> Ticket:
+    def admit(self, files: int) -> OpenRequest:
         """`files` is how many sockets the request needs."""
         self._require_room(len(self.open), files)
-        return Ticket(self, files)
+        return OpenRequest(self, files)
 
     def require_room_for_a_socket(self) -> None:
         self._require_room(max(self.sockets, len(self.open)), 2)

@@ -20,7 +20,7 @@ _REFUSALS_PER_SECOND = 1
 log = structlog.get_logger()
 
 
-class Books:
+class RequestLog:
     """The work is done a moment later and in batches, which keeps it out of each request's latency."""
 
     def __init__(self, writer: Writer, metrics: Metrics, prices: Prices) -> None:
