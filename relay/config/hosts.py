@@ -11,7 +11,9 @@ class Host:
     def __init__(self, settings: Upstream) -> None:
         self._settings = settings
         self._base_path = urlsplit(settings.base_url).path
-        self.speaks: tuple[DialectName, ...] = ("chat", "responses", "messages")  # the preferred one first
+        self.speaks: tuple[DialectName, ...] = tuple(
+            settings.speaks or ("chat", "responses", "messages")
+        )  # the preferred one first
         self.asks_for_usage = settings.include_usage
 
     def prefill(self, dialect: str, model: str) -> Prefill | None:

@@ -18,7 +18,7 @@ from relay.core.masking import Masker
 
 _MOST_VALUES = 100_000  # aliases can make a small file stand for a huge one
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
-_NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout")
+_NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts")
 _USER_NAMED = ("upstreams", "clients", "headers", "prices")
 _EMPTY = object()
 

@@ -95,8 +95,10 @@ class Upstream(Section):
     forward_auth: bool = False
     trust_done: bool = False
     stream_only: bool = False
-    include_usage: bool = False
+    include_usage: bool = True
     prefill: Prefill | None = None
+    speaks: Annotated[list[DialectName], Field(min_length=1)] | None = None
+    websocket: bool = False
     prices: dict[ModelName, Price] = {}
 
     @property
@@ -114,14 +116,16 @@ class Policy(Section):
     terminal_grace: SecondsOrZero = 5
     keepalive: Seconds = 15
     hold_timeout: SecondsOrZero = 90
-    max_attempts: int = Field(4, ge=1, le=100)
+    max_attempts: Annotated[int, Field(ge=1, le=100)] | None = None
+    patience: SecondsOrZero = 20
+    hedge_after: Literal["auto"] | Seconds | None = "auto"
     backoff: SecondsOrZero = 0.25
     cooldown: SecondsOrZero = 30
     retry_budget: Annotated[float, Field(ge=0, le=100)] | None = 0.2
     delivery: Literal["live", "whole"] = "live"
     tool_calls: Literal["hold", "stream"] = "hold"
     repair_history: bool = True
-    max_continuations: int = Field(0, ge=0, le=100)
+    max_continuations: int = Field(2, ge=0, le=100)
     cut_terminal: Literal["failed", "incomplete"] = "failed"
 
     def under(self, overrides: "Policy") -> "Policy":
@@ -161,6 +165,7 @@ class Config(Section):
     limits: Limits = Limits()
     prices: dict[ModelName, Price] = {}
     clients: dict[Name, Key] = Field({}, repr=False)
+    captures: Path | None = None
     admin_key: Key | None = Field(None, repr=False)
     ledger: Annotated[str, AfterValidator(_ledger_url)] = Field(default_factory=default_ledger, repr=False)
     retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
@@ -185,7 +190,7 @@ class Config(Section):
 
     def shown(self) -> str:
         """Every setting as JSON, with secrets hidden."""
-        settings = self.model_dump()
+        settings = self.model_dump(mode="json")
         for upstream in settings["upstreams"].values():
             upstream["api_key"] = upstream["api_key"] and REDACTED
             upstream["headers"] |= dict.fromkeys(filter(_SECRET_HEADER.search, upstream["headers"]), REDACTED)

@@ -24,7 +24,7 @@ class Plan:
 
     @property
     def attempts_left(self) -> int:
-        return max(self._turn.route.policy.max_attempts, len(self.targets)) - len(self._tries)
+        return max(self._turn.route.policy.max_attempts or 4, len(self.targets)) - len(self._tries)
 
     def kind_of(self, step: Step) -> str:
         if not self._tries:
