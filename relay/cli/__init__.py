@@ -40,6 +40,13 @@ def serve(
         ),
     ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML file; see config.example.yaml.")] = None,
+    speaks: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DIALECT",
+            help="What --upstream serves, the preferred one first: chat, responses or messages. Others are translated.",
+        ),
+    ] = None,
     host: Host = "127.0.0.1",
     port: Port = 8787,
     continuations: Annotated[
@@ -53,9 +60,12 @@ def serve(
 
     if upstream is not None and config is not None:
         raise typer.BadParameter("give --upstream or --config, not both")
+    if speaks and upstream is None:
+        raise typer.BadParameter("--speaks goes with --upstream. In a file, write speaks: under the upstream")
 
     def read_config() -> configuration.Config:
-        settings = configuration.load(config) if config else configuration.for_upstream(upstream or DEFAULT_UPSTREAM)
+        url = DEFAULT_UPSTREAM if upstream is None else upstream
+        settings = configuration.load(config) if config else configuration.for_upstream(url, speaks or ())
         if continuations is None:
             return settings
         policy = settings.policy.under(configuration.Policy(max_continuations=continuations))
@@ -78,6 +88,14 @@ def check(
     with clear_errors():
         settings = config.load(file)
     typer.echo(settings.shown() if show else f"{file}: ok. Upstreams: {', '.join(settings.upstreams)}.")
+
+
+@app.command("key")
+def make_key(name: Annotated[str, typer.Argument(metavar="NAME", help="The client's name.")]) -> None:
+    """Make a client key, and print the lines to add to the configuration."""
+    from relay.cli import keys
+
+    keys.print_new_key(name)
 
 
 @app.command("requests")

@@ -16,7 +16,8 @@ from relay.config.model import Config
 from relay.core.limits import MIB
 from relay.core.masking import Masker
 
-_MOST_VALUES = 100_000  # aliases can make a small file stand for a huge one
+_MOST_BYTES = 16 * MIB
+_MOST_VALUES = 1_000_000  # aliases can make a small file stand for a huge one
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
 _NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts")
 _USER_NAMED = ("upstreams", "clients", "headers", "prices")
@@ -47,8 +48,14 @@ def ledger_of(path: Path) -> str:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def for_upstream(url: str) -> Config:
-    return _validate({"upstreams": {"main": {"base_url": url, "forward_auth": True}}})
+def for_upstream(url: str, speaks: Sequence[str] = ()) -> Config:
+    """From the command line, where one of `speaks` may be several, with commas between them."""
+    dialects = [dialect.strip() for each in speaks for dialect in each.split(",")]
+    try:
+        return _validate({"upstreams": {"main": {"base_url": url, "forward_auth": True, "speaks": dialects or None}}})
+    except ConfigError as error:
+        flags = re.sub(r"upstreams\.main\.speaks\[\d+\]", "--speaks", str(error))
+        raise ConfigError(flags.replace("upstreams.main.base_url", "--upstream")) from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -74,9 +81,9 @@ _Loader.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.v
 def _parse(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            data = file.read(MIB + 1)
-        if len(data) > MIB:
-            raise ConfigError("the file is over 1 MiB")
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise ConfigError(f"the file is over {_MOST_BYTES // MIB} MiB")
         return yaml.load(data, _Loader)
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}") from None
@@ -115,9 +122,8 @@ class _Expander:
 
 def _means_default(key: Any, value: Any, at: Location) -> bool:
     """A setting left empty has its default. A named entry left empty, such as a client, is an error."""
-    if _is_user_named(at) or key not in _known_keys(at):
-        return False
-    return value is _EMPTY or (value is None and key not in _NULLABLE_WITH_A_DEFAULT)
+    empty = value is _EMPTY or (value is None and key not in _NULLABLE_WITH_A_DEFAULT)
+    return empty and not _is_user_named(at) and key in _known_keys(at)
 
 
 def _is_user_named(at: Location) -> bool:
@@ -157,6 +163,10 @@ def _explain(error: ErrorDetails) -> str:
         advice = "missing. Add it, as in config.example.yaml"
     elif kind in ("model_type", "dict_type"):
         advice = "write a mapping of key: value lines here"
+    elif kind == "list_type":
+        advice = "write a list here, as [one, two] or as lines that begin with -"
+    elif kind == "too_short":
+        advice = "it is empty. Write at least one entry"
     else:
         advice = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
         advice = re.sub(r", unable to .*", "", advice)
@@ -170,6 +180,8 @@ def _known_keys(at: Location) -> list[str]:
             kind = kind.model_fields[part].annotation if part in kind.model_fields else None
         else:
             kind = next(reversed(typing.get_args(kind)), None)
+        if type(None) in typing.get_args(kind):
+            kind = typing.get_args(kind)[0]
     return list(getattr(kind, "model_fields", ()))
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from relay.config.clients import Client, owners_by_digest
+from relay.config.values import Key, ModelName, Name, RelayKey, Seconds, SecondsOrZero, Section
 from relay.core.limits import MIB
 from relay.core.masking import REDACTED
 
@@ -29,18 +31,6 @@ def _base_url(url: str) -> str:
     if parts.query or parts.fragment:
         raise ValueError("take the ? or # part out of the URL; a client's own query is passed on")
     return url.strip().rstrip("/")
-
-
-def _key(key: str) -> str:
-    if not re.fullmatch(r"[!-~]+", key.strip()):
-        raise ValueError("write the key alone: not empty, with no spaces or non-ASCII characters")
-    return key.strip()
-
-
-def _name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .@/:-]{0,63}", name):
-        raise ValueError("write a name of up to 64 letters, digits, spaces and _ . @ / : -")
-    return name
 
 
 def _headers(headers: dict[str, str]) -> dict[str, str]:
@@ -65,18 +55,9 @@ def default_ledger() -> str:
     return f"sqlite:///{data / 'relay' / 'ledger.db'}"
 
 
-Seconds = Annotated[float, Field(gt=0, le=10**7)]
-SecondsOrZero = Annotated[float, Field(ge=0, le=10**7)]
 Dollars = Annotated[float, Field(ge=0, le=10**7)]
-Key = Annotated[str, AfterValidator(_key)]
-Name = Annotated[str, AfterValidator(_name)]
 Prefill = Literal["trailing", "continue_final_message", "prefix", "partial"]
 DialectName = Literal["chat", "responses", "messages"]
-ModelName = Annotated[str, Field(min_length=1, max_length=256)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
 class Price(Section):
@@ -99,7 +80,7 @@ class Upstream(Section):
     prefill: Prefill | None = None
     speaks: Annotated[list[DialectName], Field(min_length=1)] | None = None
     websocket: bool = False
-    prices: dict[ModelName, Price] = {}
+    prices: dict[ModelName, Price] = Field({})
 
     @property
     def credentials(self) -> list[str]:
@@ -160,13 +141,13 @@ class Limits(Section):
 
 class Config(Section):
     upstreams: dict[Name, Upstream] = Field(min_length=1)
-    routes: list[Route] = []
+    routes: list[Route] = Field([])
     policy: Policy = Policy()
     limits: Limits = Limits()
-    prices: dict[ModelName, Price] = {}
-    clients: dict[Name, Key] = Field({}, repr=False)
+    prices: dict[ModelName, Price] = Field({})
+    clients: dict[Name, Client] = Field({}, repr=False)
     captures: Path | None = None
-    admin_key: Key | None = Field(None, repr=False)
+    admin_key: RelayKey | None = Field(None, repr=False)
     ledger: Annotated[str, AfterValidator(_ledger_url)] = Field(default_factory=default_ledger, repr=False)
     retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
     drain_timeout: SecondsOrZero = 25
@@ -177,16 +158,16 @@ class Config(Section):
             for t, target in enumerate(route.targets):
                 if target.upstream not in self.upstreams:
                     raise ValueError(f"routes[{r}].targets[{t}].upstream: write one of {', '.join(self.upstreams)}")
-        if len(set(self.clients.values())) < len(self.clients):
-            raise ValueError("clients: give each client a key of its own")
+        owners_by_digest(self.clients)
         return self
 
     @property
     def credentials(self) -> list[str]:
+        """What to mask in every request. Of the clients' keys, which may be thousands, a request masks its own."""
         passwords = re.findall(r"://[^:/]*:(.+)@|[?&]password=([^&]+)", self.ledger)
         ledger = [form for pair in passwords for found in pair for form in (found, unquote(found))]
         upstreams = [key for upstream in self.upstreams.values() for key in upstream.credentials]
-        return [key for key in (*upstreams, *self.clients.values(), self.admin_key, *ledger) if key]
+        return [key for key in (*upstreams, self.admin_key, *ledger) if key]
 
     def shown(self) -> str:
         """Every setting as JSON, with secrets hidden."""
@@ -194,7 +175,8 @@ class Config(Section):
         for upstream in settings["upstreams"].values():
             upstream["api_key"] = upstream["api_key"] and REDACTED
             upstream["headers"] |= dict.fromkeys(filter(_SECRET_HEADER.search, upstream["headers"]), REDACTED)
-        settings["clients"] = dict.fromkeys(self.clients, REDACTED)
+        for client in settings["clients"].values():
+            client["keys"] = [REDACTED] * len(client["keys"])
         settings["admin_key"] = self.admin_key and REDACTED
         settings["ledger"] = re.sub(r"(://[^:/]*:).+(?=@)|(password=)[^&]+", rf"\1\2{REDACTED}", self.ledger)
         for shown, route in zip(settings["routes"], self.routes, strict=True):

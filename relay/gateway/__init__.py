@@ -27,7 +27,7 @@ _LOOKUP_PATIENCE = 1.0
 
 class Gateway:
     def __init__(self, config: Config, host: str) -> None:
-        self._host = host
+        self.access = Access(config, host)
         self.config = config
         self.pool = Pool()
         self.health = TargetHealth()
@@ -40,9 +40,10 @@ class Gateway:
 
     def apply(self, config: Config) -> None:
         """Requests that are open keep the route and policy they began with."""
+        access = self.access.reloaded(config)
         if config.ledger != self.config.ledger:
             raise ConfigError("ledger: it cannot change while the relay runs. Restart instead")
-        access, routing = Access(config, self._host), Routing(config, self.pool)
+        routing = Routing(config, self.pool)
         self.config, self.access, self.routing = config, access, routing
         self.masker = Masker(config.credentials)
         self.admission.limit_to(config.limits)

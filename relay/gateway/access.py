@@ -3,21 +3,24 @@
 import base64
 import binascii
 import hashlib
-import hmac
 import ipaddress
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from relay.config import Config, ConfigError
+from relay.config.clients import owners_by_digest
+from relay.config.values import digest_of
 from relay.core.verdict import Rejection
 from relay.upstream.headers import ClientHeaders
 
 
 class Access:
     def __init__(self, config: Config, host: str) -> None:
+        self._host = host
         self._on_loopback = is_loopback(host)
-        self._clients = [(name, _digest(key.encode())) for name, key in config.clients.items()]
-        self._admin = _digest(config.admin_key.encode()) if config.admin_key else None
+        self._clients = owners_by_digest(config.clients)
+        self._admin = _admin_digests(config)
+        self._needs_client_key, self._needs_admin_key = bool(self._clients), bool(self._admin)
         keyed = [name for name, upstream in config.upstreams.items() if upstream.credentials]
         if keyed and not (self._on_loopback or self._clients):
             raise ConfigError(
@@ -25,23 +28,46 @@ class Access:
                 "spend it. Add clients: with a key for each, or listen on 127.0.0.1"
             )
 
+    def reloaded(self, config: Config) -> "Access":
+        """The access that a new configuration gives, or a ConfigError if that would drop the need for a key.
+
+        A key that is no longer in the file stops working at once, even if the reload is then refused.
+        """
+        kept = owners_by_digest(config.clients)
+        self._clients = {digest: name for digest, name in self._clients.items() if digest in kept}
+        self._admin &= _admin_digests(config)
+        for setting, path, needed, given in (
+            ("clients", "/v1", self._needs_client_key, config.clients),
+            ("admin_key", "/relay", self._needs_admin_key, config.admin_key),
+        ):
+            if needed and not given:
+                raise ConfigError(
+                    f"{setting}: a reload cannot remove the need for a key, so {path} now refuses everyone. "
+                    "Add a key and reload, or restart to do without"
+                )
+        return Access(config, self._host)
+
     def client(self, caller: ClientHeaders) -> str | None:
         """The name of the client that calls /v1, or a Rejection."""
-        if not self._clients:
+        if not self._needs_client_key:
             self._refuse_other_sites(caller)
             return None
-        presented = [*map(_digest, caller.keys)]
-        names = [name for name, key in self._clients for each in presented if hmac.compare_digest(key, each)]
-        if not names:
-            raise Rejection(401, "invalid_api_key", "This relay needs one of its client keys, as Bearer or x-api-key.")
-        return names[0]
+        for key in caller.keys:
+            if name := self._clients.get(_digest(key)):
+                return name
+        raise Rejection(401, "invalid_api_key", "This relay needs one of its client keys, as Bearer or x-api-key.")
+
+    def is_relay_key(self, key: bytes) -> bool:
+        """Whether this is a client's key or admin_key, neither of which may reach a provider."""
+        digest = _digest(key)
+        return digest in self._clients or digest in self._admin
 
     def admit_admin(self, caller: ClientHeaders) -> None:
-        if self._admin is None:
+        if not self._needs_admin_key:
             if not self._on_loopback:
                 raise Rejection(403, "admin_key_not_set", "Set admin_key to use /relay on a non-loopback address.")
             self._refuse_other_sites(caller, links_allowed=True)
-        elif not any(hmac.compare_digest(self._admin, _digest(key)) for key in (*caller.keys, _password(caller))):
+        elif self._admin.isdisjoint(map(_digest, (*caller.keys, _password(caller)))):
             raise Rejection(401, "invalid_admin_key", "Give admin_key as Bearer, or as the password in a browser.")
 
     def _refuse_other_sites(self, caller: ClientHeaders, *, links_allowed: bool = False) -> None:
@@ -76,8 +102,12 @@ def _names_loopback(authority: bytes) -> bool:
         return False
 
 
+def _admin_digests(config: Config) -> set[bytes]:
+    return {digest_of(config.admin_key)} if config.admin_key else set()
+
+
 def _digest(key: bytes) -> bytes:
-    """Digests have one length, so comparing them does not give away a key's."""
+    """Keys are looked up by digest, so the time that a miss takes says nothing about any key."""
     return hashlib.sha256(key).digest()
 
 

@@ -7,7 +7,7 @@ import pytest
 from relay import config
 from tests.kit.processes import Child, cli
 
-EXAMPLE = Path(__file__).parents[1] / "config.example.yaml"
+EXAMPLE = Path(__file__).parents[2] / "config.example.yaml"
 SECRET = "Zq7wLm2Xc9Vb4Nn8Kj5H"
 BASE = "upstreams:\n  a:\n    base_url: http://127.0.0.1:1/v1\n"
 
@@ -45,7 +45,7 @@ def test_a_file_as_users_save_it_reads_like_a_clean_one(load, saved):
 def test_values_stay_as_written(load, monkeypatch):
     monkeypatch.setenv("KEY", "a:{b}#c\r")
     loaded = load(BASE + "    api_key: 0123\n    headers: {X-A: 1.10, X-B: '$${B}'}\nclients:\n  no: ${KEY}\n")
-    assert (loaded.upstreams["a"].api_key, loaded.clients) == ("0123", {"no": "a:{b}#c"})
+    assert (loaded.upstreams["a"].api_key, loaded.clients["no"].keys) == ("0123", ["a:{b}#c"])
     assert loaded.upstreams["a"].headers == {"x-a": "1.10", "x-b": "${B}"}
     policy = load(BASE + "policy:\n  retry_budget: null\n  cooldown: ${UNSET:-7}\n").policy
     assert (policy.retry_budget, policy.cooldown) == (None, 7)
@@ -66,7 +66,7 @@ def test_values_stay_as_written(load, monkeypatch):
         (BASE + f"    headers: {{x-key:{SECRET}}}", "upstreams.a.headers.x-key:..."),
         (BASE + "\tapi_key: x", "Indent with spaces"),
         (BASE + "    base_url: http://b", "line 4: base_url is given twice"),
-        (BASE + "clients:\n  app:\n", "clients.app: must be a valid string"),
+        (BASE + "clients:\n  app:\n", "clients.app: write its key"),
         (BASE + "clients: {app: ${KEY}}", 'put "${VAR}" in quotes'),
         (BASE + "routes: [{model: m, targets: [{upstream: b}]}]", "routes[0].targets[0].upstream: write one of a"),
         (BASE + "routes: [{model: m, targets: [{upstream: a, weight: 2}]}]", "add strategy: weighted"),
