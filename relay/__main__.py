@@ -1,3 +1,17 @@
-from relay.cli import app
+"""Where `relay` and `python -m relay` begin."""
 
-app(prog_name="relay")
+import signal
+import sys
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        # Before the slow imports: a SIGHUP now waits until the server can reload, instead of ending the process.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    from relay.cli import app
+
+    app(prog_name="relay")
+
+
+if __name__ == "__main__":
+    main()

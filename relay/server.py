@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-import structlog
 import uvicorn
 import uvloop
 
@@ -19,24 +18,22 @@ from relay.config import Config, ConfigError
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.verdict import SHUTDOWN
 from relay.gateway import Gateway
-from relay.telemetry import logs
+from relay.telemetry.logs import log
 from relay.transports.uvicorn_adapter import ClientConnection, SocketConnection, Sweeper
 
 _SWEEP_PERIOD = 0.5
 _IDLE_CONNECTION_SECONDS = 120  # longer than the SDKs' pools and most admission balancers keep theirs
 _LEDGER_PATIENCE = 4
 
-log = structlog.get_logger()
-
 
 def run(read_config: Callable[[], Config], host: str, port: int) -> None:
     config = read_config()
     _raise_file_limit()
-    logs.configure()
+    log.start()
     try:
         uvloop.run(_Process(read_config, host, port).serve(config))
     finally:
-        logs.flush()
+        log.flush()
 
 
 class _Server(uvicorn.Server):
@@ -66,6 +63,7 @@ class _Process:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._on_stop)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
         _tune_interpreter()
         serving, sweeping = asyncio.create_task(server.serve([listener])), asyncio.create_task(self._sweep())
         serving.add_done_callback(lambda _: self._stop.set())

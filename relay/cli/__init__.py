@@ -31,6 +31,21 @@ def _filter(explanation: str) -> Any:
     return typer.Option(metavar="TEXT", help=explanation)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"relay {version('relay')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def serve(
     upstream: Annotated[

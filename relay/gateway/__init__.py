@@ -9,24 +9,28 @@ import anyio.to_thread
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from relay.accounting.prices import Prices
+from relay.accounting.record import Row
 from relay.config import Config, ConfigError
 from relay.core.masking import Masker
 from relay.gateway.access import Access
 from relay.gateway.admission import Admission
 from relay.gateway.request_log import RequestLog
+from relay.gateway.workers import Workers
 from relay.ledger import queries
 from relay.ledger.database import Database, LedgerUnavailable
 from relay.ledger.writer import Writer
+from relay.telemetry.exposition import Merged
 from relay.telemetry.metrics import Metrics, family, gauge
 from relay.upstream.health import TargetHealth
 from relay.upstream.pool import Pool
 from relay.upstream.routing import Routing, Upstream
+from relay.wire.jsonx import Json
 
 _LOOKUP_PATIENCE = 1.0
 
 
 class Gateway:
-    def __init__(self, config: Config, host: str) -> None:
+    def __init__(self, config: Config, host: str, workers: Workers | None = None) -> None:
         self.access = Access(config, host)
         self.config = config
         self.pool = Pool()
@@ -36,6 +40,13 @@ class Gateway:
         self.writer = Writer(self.database)
         self.metrics = Metrics(self._live_metrics)
         self.request_log = RequestLog(self.writer, self.metrics, Prices(config))
+        self.workers = workers or Workers()
+        self.workers.answers |= {
+            "metrics": self._own_metrics,
+            "row": self.request_log.unwritten,
+            "targets": lambda: self.health.describe(self.routing, time.monotonic()),
+            "maker": self.health.maker_of,
+        }
         self.apply(config)
 
     def apply(self, config: Config) -> None:
@@ -55,7 +66,7 @@ class Gateway:
 
     async def maker_of(self, response_id: str) -> Upstream | None:
         """The upstream that made a response. The ledger knows those from before a restart and from other replicas."""
-        name = self.health.maker_of(response_id)
+        name = await self.workers.first("maker", response_id)
         if name is None and self.writer.is_up:
             with anyio.move_on_after(_LOOKUP_PATIENCE):
                 try:
@@ -65,6 +76,25 @@ class Gateway:
                 except LedgerUnavailable:
                     return None
         return self.routing.upstreams.get(name or "")
+
+    async def metrics_text(self) -> bytes:
+        return Merged(await self.workers.ask("metrics")).text()
+
+    async def unwritten_row(self, request_id: str) -> Row | None:
+        row: Row | None = await self.workers.first("row", request_id)
+        return row
+
+    async def describe_targets(self) -> list[Json]:
+        """Each target's health, as seen by the worker that finds it worst."""
+        views: dict[tuple[str, str | None], list[Json]] = {}
+        for targets in await self.workers.ask("targets"):
+            for target in targets:
+                views.setdefault((target["upstream"], target["model"]), []).append(target)
+        return [max(each, key=_trouble) for each in views.values()]
+
+    def _own_metrics(self) -> list[Metric]:
+        self.request_log.flush()
+        return list(self.metrics.collect())
 
     def _live_metrics(self) -> Iterator[Metric]:
         yield gauge("open_requests", "Requests and WebSocket turns in progress.", len(self.admission.open))
@@ -83,3 +113,8 @@ class Gateway:
         yield family(
             GaugeMetricFamily, "cooling_targets", "Targets that are tried last.", ("upstream",), cooling.items()
         )
+
+
+def _trouble(target: Json) -> tuple[float, ...]:
+    unwell = target["state"] != "healthy"
+    return target["cooling_seconds"], unwell, target["faults_in_a_row"], target["retry_budget_spent"]

@@ -3,21 +3,17 @@
 import asyncio
 import time
 
-import structlog
-
 from relay.accounting.prices import Prices
 from relay.accounting.record import Record, Row
 from relay.core.verdict import Outcome, Verdict
 from relay.ledger.writer import Writer
-from relay.telemetry import logs
+from relay.telemetry.logs import log
 from relay.telemetry.metrics import Metrics
 
 _PERIOD = 0.05
 _OPEN_ROW_AFTER = 0.25  # most requests end sooner, and are written once
 _REFUSALS_AT_ONCE = 1000
 _REFUSALS_PER_SECOND = 1
-
-log = structlog.get_logger()
 
 
 class RequestLog:
@@ -52,6 +48,7 @@ class RequestLog:
         self._refusals_left, self._flushed_at = min(_REFUSALS_AT_ONCE, self._refusals_left + earned), now
         finished, self._finished = self._finished, []
         rows = [row for record in finished if (row := self._settle(record))]
+        log.requests(rows)
         aged = [record for record in self._young.values() if now - record.started > _OPEN_ROW_AFTER]
         for record in aged:
             del self._young[record.id]
@@ -75,7 +72,6 @@ class RequestLog:
                 self._writer.dropped["refusal_flood"] += 1
                 return None
             self._refusals_left -= 1
-        log.info("request", **logs.request_fields(row))
         return row
 
     def _schedule(self) -> None:

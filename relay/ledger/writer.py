@@ -7,20 +7,18 @@ from collections.abc import Iterable
 from itertools import islice
 
 import sqlalchemy as sa
-import structlog
 
 from relay.accounting.record import Row
 from relay.core.verdict import Outcome
 from relay.ledger.database import Database, LedgerError, LedgerUnavailable
 from relay.ledger.store import SILENT_FOR_DEAD, Store
+from relay.telemetry.logs import log
 
 MOST_QUEUED = 100_000
 DROP_CAUSES = ("queue_full", "refusal_flood", "unwritable_row", "shutdown")
 _BATCH = 2048
 _PERIOD = 0.2
 _UPKEEP_PERIOD = SILENT_FOR_DEAD / 4
-
-log = structlog.get_logger()
 
 
 class Writer:

@@ -22,8 +22,7 @@ def build_site(gateway: Gateway) -> Starlette:
         return PlainTextResponse("draining\n", 503) if gateway.admission.draining else PlainTextResponse("ok\n")
 
     async def metrics(_: Request) -> Response:
-        gateway.request_log.flush()
-        return Response(gateway.metrics.render(), media_type=_METRICS_TYPE)
+        return Response(await gateway.metrics_text(), media_type=_METRICS_TYPE)
 
     routes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
     routes += (*Api(gateway).routes(), *Pages(gateway).routes())

@@ -1,6 +1,5 @@
 """The JSON under /relay."""
 
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -41,7 +40,7 @@ def admin_route(gateway: Gateway, path: str, endpoint: Endpoint) -> Route:
 
 
 async def find_row(gateway: Gateway, request_id: str) -> Json:
-    if waiting := gateway.request_log.unwritten(request_id):
+    if waiting := await gateway.unwritten_row(request_id):
         return public(waiting._asdict())
     if row := await run_sync(queries.one, gateway.database, request_id):
         return row
@@ -91,4 +90,4 @@ class Api:
         return json_response(await find_row(self._gateway, request.path_params["id"]))
 
     async def _upstreams(self, _: Request) -> Response:
-        return json_response({"data": self._gateway.health.describe(self._gateway.routing, time.monotonic())})
+        return json_response({"data": await self._gateway.describe_targets()})

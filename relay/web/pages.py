@@ -41,7 +41,7 @@ class Pages:
             "choices": choices,
             "spans": SPANS,
             "ledger": await self._read_ledger(choices),
-            "targets": gateway.health.describe(gateway.routing, time.monotonic()),
+            "targets": await gateway.describe_targets(),
             "open_requests": len(gateway.admission.open),
             "writes_work": gateway.writer.is_up,
             "queued_rows": gateway.writer.queued,
