@@ -19,7 +19,7 @@ from relay.core.masking import Masker
 _MOST_BYTES = 16 * MIB
 _MOST_VALUES = 1_000_000  # aliases can make a small file stand for a huge one
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
-_NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts")
+_NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts", "prefill")
 _USER_NAMED = ("upstreams", "clients", "headers", "prices")
 _EMPTY = object()
 

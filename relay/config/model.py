@@ -28,9 +28,10 @@ def _base_url(url: str) -> str:
         raise ValueError("write a URL such as https://api.openai.com/v1")
     if parts.username is not None:
         raise ValueError("take the user and password out of the URL, and set an Authorization header under headers")
-    if parts.query or parts.fragment:
-        raise ValueError("take the ? or # part out of the URL; a client's own query is passed on")
-    return url.strip().rstrip("/")
+    address, mark, query = url.strip().partition("?")
+    if "#" in url or (mark and not re.fullmatch(r"api-version=[\w.-]+", query)):
+        raise ValueError("take the ? or # part out of the URL, unless it is Azure's ?api-version=VERSION")
+    return address.rstrip("/") + mark + query
 
 
 def _headers(headers: dict[str, str]) -> dict[str, str]:
