@@ -1,38 +1,88 @@
 """Reads any provider's usage object. The field names tell the dialects apart."""
 
 from relay.model.usage import Usage, count
-from relay.wire.jsonx import Json, obj
+from relay.wire.jsonx import Json, obj, objects, string
 
 
 def merged_usage(earlier: Json, later: Json) -> Json:
     """Counts are cumulative, so a later one replaces an earlier one. A zero or a null erases nothing."""
-    return earlier | {key: value for key, value in later.items() if value or key not in earlier} if earlier else later
+    if not earlier:
+        return later
+    merged = _overlaid(earlier, later)
+    for key, value in later.items():
+        if type(value) is dict and (details := obj(earlier.get(key))):
+            merged[key] = _overlaid(details, value)
+    return merged
 
 
 def read_usage(report: Json) -> Usage | None:
-    """None if it counts nothing."""
-    read = count(report.get("prompt_tokens") or report.get("input_tokens"))
-    written = count(report.get("completion_tokens") or report.get("output_tokens"))
-    read_details = obj(report.get("prompt_tokens_details") or report.get("input_tokens_details"))
-    written_details = obj(report.get("completion_tokens_details") or report.get("output_tokens_details"))
-    reasoning = count(
-        written_details.get("reasoning_tokens")
-        or written_details.get("thinking_tokens")
-        or report.get("reasoning_tokens")
-    )
+    """All the tokens that were billed. None if it counts nothing."""
+    usage = own_usage(report)
+    if "iterations" in report:
+        for extra in extra_rounds(report):
+            usage = (usage or Usage()).plus(own_usage(extra))
+    return usage
+
+
+def extra_rounds(report: Json) -> list[Json]:
+    """The model calls that Anthropic bills beside the answer's own counts. Each is a usage object."""
+    served_by = fallback_model(report)
+    return [
+        each
+        for each in objects(report.get("iterations"))
+        if each.get("type") in ("compaction", "advisor_message")
+        # A model that declined is billed if it had begun to answer.
+        or (served_by and each.get("model") not in (None, served_by) and each.get("output_tokens"))
+    ]
+
+
+def fallback_model(report: Json) -> str:
+    """The model that answered in place of one that declined, if any. The answer's own counts are this model's."""
+    for each in objects(report.get("iterations")):
+        if each.get("type") == "fallback_message":
+            return string(each.get("model"))
+    return ""
+
+
+def input_details(report: Json) -> Json:
+    get = report.get
+    return obj(get("prompt_tokens_details") or get("input_tokens_details") or get("input_token_details"))
+
+
+def output_details(report: Json) -> Json:
+    return obj(report.get("completion_tokens_details") or report.get("output_tokens_details"))
+
+
+def own_usage(report: Json) -> Usage | None:
+    """Without the extra rounds."""
+    get, of_input, of_output = report.get, input_details(report), output_details(report)
+    read = count(get("prompt_tokens") or get("input_tokens"))
+    written = count(get("completion_tokens") or get("output_tokens"))
+    reasoning = count(of_output.get("reasoning_tokens") or of_output.get("thinking_tokens") or get("reasoning_tokens"))
     cached = count(
-        read_details.get("cached_tokens")
-        or report.get("prompt_cache_hit_tokens")
-        or report.get("cached_tokens")
-        or report.get("num_cached_tokens")
+        of_input.get("cached_tokens")
+        or get("cache_read_input_tokens")
+        or get("prompt_cache_hit_tokens")
+        or get("cached_tokens")
+        or get("num_cached_tokens")
     )
-    cache_write = count(read_details.get("cache_write_tokens"))
-    if not (read_details or "prompt_tokens" in report):  # Messages counts the cache beside the input
-        cached = count(report.get("cache_read_input_tokens"))
-        cache_write = count(report.get("cache_creation_input_tokens"))
-        read += cached + cache_write
-    if not (read or written):
-        return None
-    if read and (surplus := count(report.get("total_tokens")) - read - written) > 0:
-        written, reasoning = written + surplus, max(reasoning, surplus)  # reasoning that was counted beside the output
-    return Usage(read, cached, written, reasoning, cache_write)
+    cache_write = count(
+        of_input.get("cache_write_tokens")
+        or of_input.get("cache_creation_input_tokens")
+        or get("cache_creation_input_tokens")
+    )
+    surplus = count(get("total_tokens")) - read - written
+    # Messages counts the cache beside the input, and so do some gateways that turn it into Chat.
+    if ("cache_read_input_tokens" in report or "cache_creation_input_tokens" in report) and (
+        not (of_input or "prompt_tokens" in report) or cached + cache_write > read or cached + cache_write == surplus
+    ):
+        read, surplus = read + cached + cache_write, surplus - cached - cache_write
+    if surplus > 0 and read:  # reasoning that was counted beside the output
+        written, reasoning = written + surplus, max(reasoning, surplus)
+    elif surplus > 0 and not ("completion_tokens" in report or "output_tokens" in report):
+        read = surplus  # some embeddings have only a total
+    return Usage(read, cached, written, reasoning, cache_write) if read or written else None
+
+
+def _overlaid(earlier: Json, later: Json) -> Json:
+    return earlier | {key: value for key, value in later.items() if value or key not in earlier}

@@ -31,6 +31,7 @@ class RequestLog:
 
     def open(self, record: Record) -> None:
         self._young[record.id] = record
+        self.prices.prepare()
         self._schedule()
 
     def close(self, record: Record, verdict: Verdict) -> None:
@@ -63,8 +64,7 @@ class RequestLog:
 
     def _settle(self, record: Record) -> Row | None:
         for attempt in record.attempts:
-            if attempt.usage and attempt.model:
-                attempt.cost = self.prices.cost(attempt.upstream, attempt.model, attempt.usage, record.started_at)
+            attempt.cost = self.prices.cost(attempt, record.started_at)
         row = record.to_row()
         self._metrics.observe(record, row)
         if row.outcome == Outcome.REJECTED and not record.has_open_row:
