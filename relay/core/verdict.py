@@ -1,5 +1,6 @@
 """How an attempt ended. The client's ending, the row, the metrics and upstream health are all made from this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -87,7 +88,21 @@ SEAM_MISMATCH = failed(Failure.SEAM_MISMATCH, 502, "The continuation did not joi
 class Rejection(Exception):
     """The relay refuses a request itself."""
 
-    def __init__(self, status: int, reason: str, message: str) -> None:
-        kind = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}.get(status)
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        message: str,
+        *,
+        code: str | None = None,
+        headers: Iterable[tuple[bytes, bytes]] = (),
+    ) -> None:
+        self.headers = list(headers)
+        kind = {
+            401: "authentication_error",
+            403: "permission_error",
+            404: "not_found_error",
+            429: "rate_limit_error",
+        }.get(status)
         kind = kind or ("invalid_request_error" if status < 500 else "api_error")
-        self.verdict = Verdict(Outcome.REJECTED, reason, status, message, None, reason, kind)
+        self.verdict = Verdict(Outcome.REJECTED, reason, status, message, None, code or reason, kind)

@@ -6,7 +6,7 @@ from relay.accounting.record import Record
 from relay.core.dialect import Dialect
 from relay.core.masking import Masker
 from relay.core.verdict import Rejection
-from relay.model.usage import prompt_tokens
+from relay.model.usage import count, prompt_tokens
 from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Routing, Target
 from relay.wire import jsonx
@@ -36,7 +36,7 @@ def model_for_the_row(model: str, masker: Masker) -> str | None:
 class Turn:
     __slots__ = (
         *("body", "caller", "choices", "dialect", "lacks_usage", "masker", "model", "path", "previous_id"),
-        *("prefills", "prompt_tokens", "route", "splice", "stateful", "streams"),
+        *("output_limit", "prefills", "prompt_tokens", "route", "splice", "stateful", "streams"),
     )
 
     def __init__(
@@ -62,6 +62,8 @@ class Turn:
             raise Rejection(404, "model_not_found", f"No route of this relay serves the model {record.model!r}.")
         self.route, record.route = route, route.name
         self.choices = dialect.choices(request)
+        limits = [count(request.get(name)) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
+        self.output_limit = max(limits) * self.choices
         self.stateful = dialect.is_stateful(request)
         self.previous_id = dialect.previous_id(request)
         self.lacks_usage = dialect.lacks_usage(request)

@@ -7,6 +7,7 @@ from relay.accounting.record import Record
 from relay.core.dialect import Dialect
 from relay.core.verdict import BUG, CANCELLED, SHUTDOWN, Rejection, Verdict
 from relay.exchange.client import Client
+from relay.exchange.dialling import HttpError
 from relay.exchange.failures import failure
 from relay.gateway import Gateway
 from relay.gateway.admission import OpenRequest
@@ -35,13 +36,14 @@ async def handle_request(
 ) -> None:
     """`serve` tells the client of its own verdict. Whatever it raises instead is told here."""
     ticket, verdict, untold = None, SHUTDOWN, True
+    headers = []
     try:
         identify(gateway, caller, record)
         ticket = gateway.admission.admit(files=1 if record.transport == "websocket" else 2)
         client.watch(ticket.interrupt)
         verdict, untold = await serve(ticket), False
     except Rejection as rejection:
-        verdict = rejection.verdict
+        verdict, headers = rejection.verdict, rejection.headers
     except ClientLeft:
         verdict = CANCELLED
     except asyncio.CancelledError as cancellation:
@@ -58,6 +60,6 @@ async def handle_request(
         if untold and client.started:
             client.abort()
         elif untold and verdict is not CANCELLED:
-            client.fail(failure(dialect, verdict, record.id))
+            client.fail(failure(dialect, verdict, record.id, HttpError(verdict.status, headers, None)))
         record.http_status = client.status
         gateway.request_log.close(record, verdict)

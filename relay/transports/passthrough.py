@@ -67,6 +67,11 @@ class _Passage:
         if not gateway.routing.is_trivial and scope["method"] == "GET" and scope["path"].rstrip("/") == "/v1/models":
             return await models.serve(gateway, self.caller, self._masker, self.record, self.client)
         targets, searching = await self._choose(ticket)
+        body = self._body or b""
+        model = jsonx.string(jsonx.loads_object(body).get("model")) if self.record.client else ""
+        self.record.model = self.record.model or model_for_the_row(model, self._masker)
+        spends = scope["method"] not in ("GET", "HEAD", "DELETE")
+        gateway.quotas.admit(self.record, model or None, targets, input_tokens=len(body) // 4, spends=spends)
         gateway.request_log.open(self.record)
         for number, target in enumerate(targets, 1):
             verdict = await self._try(ticket, target, last=number == len(targets), searching=searching)

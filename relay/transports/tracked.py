@@ -25,6 +25,13 @@ async def serve(gateway: Gateway, dialect: Dialect, scope: Scope, receive: Recei
             dialect, body, scope["query_string"], caller, caller.masker(gateway.masker), gateway.routing, record
         )
         del body  # the turn lets go of it as soon as nothing can resend it
+        gateway.quotas.admit(
+            record,
+            turn.model or None,
+            turn.route.targets,
+            input_tokens=turn.prompt_tokens,
+            output_limit=turn.output_limit,
+        )
         client.be_patient_for(turn.route.policy.idle_timeout)
         gateway.request_log.open(record)
         return await Exchange(gateway, ticket, record, turn, client).run()

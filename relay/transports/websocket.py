@@ -111,6 +111,14 @@ class _Socket:
     async def _turn(self, ticket: OpenRequest, record: Record, client: SocketClient, box: list[bytes]) -> Verdict:
         gateway = self._gateway
         turn, conversation, generates, stored = self._prepare(box.pop(), record)
+        gateway.quotas.admit(
+            record,
+            turn.model or None,
+            turn.route.targets,
+            input_tokens=turn.prompt_tokens,
+            output_limit=turn.output_limit,
+            spends=generates,
+        )
         if generates:
             gateway.request_log.open(record)
             exchange = Exchange(gateway, ticket, record, turn, client)
