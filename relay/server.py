@@ -53,6 +53,7 @@ class _Process:
         try:
             with _bind(self._host, self._port) as listener:
                 gateway.writer.start()
+                gateway.quotas.spending.start()
                 await self._serve_on(listener)
         finally:
             await gateway.pool.close()

@@ -2,11 +2,30 @@
 
 import fnmatch
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 
 def matcher(pattern: str) -> Callable[[str], object]:
-    return re.compile(fnmatch.translate(pattern.replace("[", "[[]"))).match  # brackets are common in real names
+    return any_of([pattern]).match
+
+
+def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(_literal_brackets(pattern)) for pattern in patterns))
+
+
+def covers(earlier: str, later: str) -> bool:
+    """Whether `earlier` matches every name that `later` does."""
+    earlier, later = (re.sub(r"[*?]+", _tidy_run, pattern) for pattern in (earlier, later))
+    # A NUL stands for whatever a * of the later one may match. Only a * of the earlier one can take all that.
+    return fnmatch.fnmatchcase(later.replace("*", "\0"), _literal_brackets(earlier).replace("?", "[!\0]"))
+
+
+def _tidy_run(wildcards: re.Match[str]) -> str:
+    return "?" * wildcards[0].count("?") + "*" * ("*" in wildcards[0])
+
+
+def _literal_brackets(pattern: str) -> str:
+    return pattern.replace("[", "[[]")  # they are common in real names
 
 
 def is_glob(pattern: str) -> bool:

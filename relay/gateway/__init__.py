@@ -14,10 +14,12 @@ from relay.config import Config, ConfigError
 from relay.core.masking import Masker
 from relay.gateway.access import Access
 from relay.gateway.admission import Admission
+from relay.gateway.quotas import Quotas
 from relay.gateway.request_log import RequestLog
 from relay.gateway.workers import Workers
 from relay.ledger import queries
 from relay.ledger.database import Database, LedgerUnavailable
+from relay.ledger.spending import Spending
 from relay.ledger.writer import Writer
 from relay.telemetry.exposition import Merged
 from relay.telemetry.metrics import Metrics, family, gauge
@@ -39,7 +41,8 @@ class Gateway:
         self.database = Database(config.ledger)
         self.writer = Writer(self.database)
         self.metrics = Metrics(self._live_metrics)
-        self.request_log = RequestLog(self.writer, self.metrics, Prices(config))
+        self.quotas = Quotas(Spending(self.database, self.writer))
+        self.request_log = RequestLog(self.writer, self.metrics, Prices(config), self.quotas)
         self.workers = workers or Workers()
         self.workers.answers |= {
             "metrics": self._own_metrics,
@@ -59,6 +62,7 @@ class Gateway:
         self.masker = Masker(config.credentials)
         self.admission.limit_to(config.limits)
         self.request_log.prices = Prices(config)
+        self.quotas.apply(config, self.request_log.prices)
         self.writer.retention_days = config.retention_days
         for route in routing.routes:
             for target in route.targets:
@@ -107,6 +111,7 @@ class Gateway:
         yield gauge("ledger_queue_rows", "Rows waiting to be written.", self.writer.queued)
         drops = (((cause,), rows) for cause, rows in self.writer.dropped.items())
         yield family(CounterMetricFamily, "ledger_dropped_rows", "Rows that were not written.", ("cause",), drops)
+        yield from self.quotas.metrics()
         cooling: Counter[tuple[str]] = Counter()
         for target in self.health.describe(self.routing, time.monotonic()):
             cooling[target["upstream"],] += target["cooling_keys"] > 0

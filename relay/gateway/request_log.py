@@ -6,6 +6,7 @@ import time
 from relay.accounting.prices import Prices
 from relay.accounting.record import Record, Row
 from relay.core.verdict import Outcome, Verdict
+from relay.gateway.quotas import Quotas
 from relay.ledger.writer import Writer
 from relay.telemetry.logs import log
 from relay.telemetry.metrics import Metrics
@@ -19,10 +20,11 @@ _REFUSALS_PER_SECOND = 1
 class RequestLog:
     """The work is done a moment later and in batches, which keeps it out of each request's latency."""
 
-    def __init__(self, writer: Writer, metrics: Metrics, prices: Prices) -> None:
+    def __init__(self, writer: Writer, metrics: Metrics, prices: Prices, quotas: Quotas) -> None:
         self._writer = writer
         self._metrics = metrics
         self.prices = prices
+        self._quotas = quotas
         self._young: dict[str, Record] = {}  # open, and not yet in the ledger
         self._finished: list[Record] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -39,6 +41,7 @@ class RequestLog:
         if record.verdict is not None:
             return
         record.verdict, record.ended = verdict, time.monotonic()
+        self._quotas.release(record, self._price)
         self._young.pop(record.id, None)
         self._finished.append(record)
         self._schedule()
@@ -62,9 +65,13 @@ class RequestLog:
         record = self._young.get(request_id)
         return record.to_row() if record else self._writer.unwritten(request_id)
 
-    def _settle(self, record: Record) -> Row | None:
+    def _price(self, record: Record) -> None:
         for attempt in record.attempts:
-            attempt.cost = self.prices.cost(attempt, record.started_at)
+            if attempt.cost is None:
+                attempt.cost = self.prices.cost(attempt, record.started_at)
+
+    def _settle(self, record: Record) -> Row | None:
+        self._price(record)
         row = record.to_row()
         self._metrics.observe(record, row)
         if row.outcome == Outcome.REJECTED and not record.has_open_row:
