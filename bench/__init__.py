@@ -1,1 +1,1 @@
-"""Benchmarks, a soak and fuzzers. Run each from the root, as `python -m bench.NAME`."""
+"""Benchmarks, a soak and fuzzers. Run each from the root, as in `python -m bench.speed.wide`."""

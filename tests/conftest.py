@@ -8,6 +8,7 @@ from tests.kit import processes
 from tests.kit.processes import QUICK, Relay
 from tests.kit.provider import Provider
 
+pytest.register_assert_rewrite("tests.kit.reading")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -24,6 +25,14 @@ def require(program, name):
 @pytest.fixture(scope="session")
 def provider():
     with Provider() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def relay_to_provider(tmp_path_factory, provider):
+    """For any test that needs no settings of its own. Its upstreams are `a`, then `b`."""
+    config = {"upstreams": {name: provider.upstream(name) for name in "ab"}, "policy": {**QUICK, "idle_timeout": 20}}
+    with Relay(tmp_path_factory.mktemp("relay"), config) as running:
         yield running
 
 

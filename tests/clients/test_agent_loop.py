@@ -1,4 +1,4 @@
-"""A short run of bench/agent_loop.py."""
+"""A short run of bench/agents/agent_loop.py."""
 
 import pytest
 
@@ -9,7 +9,7 @@ TURNS = 40
 
 @pytest.fixture
 def measure(frameworks):
-    from bench.agent_loop import measure
+    from bench.agents.agent_loop import measure
 
     return measure
 

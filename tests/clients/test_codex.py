@@ -9,7 +9,6 @@ from string import Template
 
 import pytest
 
-from relay.faults.answers import ANNOUNCEMENT, Answer, document, in_pieces
 from tests.clients.conftest import NODE_MODULES
 from tests.kit import streams
 from tests.kit.processes import QUICK, Relay
@@ -18,13 +17,13 @@ from tests.kit.provider import Reply
 pytestmark = pytest.mark.clients
 
 CONFIG = Template(Path(__file__).with_name("codex.toml").read_text())
+ANNOUNCEMENT = "Let me add that to the notes."
 CLOSING_WORDS = streams.frames("responses")
 
 
 def call(line, text=""):
     """It appends, so that a second run would show."""
-    answer = Answer(text, "exec_command", json.dumps({"cmd": f"echo {line} >> notes.txt"}))
-    return streams.DIALECTS["responses"].unfold(document("responses", "m", answer), split=in_pieces)
+    return streams.frames("responses", text, calls=[("exec_command", json.dumps({"cmd": f"echo {line} >> notes.txt"}))])
 
 
 def cut_in_the_arguments(frames):

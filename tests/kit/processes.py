@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -14,12 +15,17 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 RELAY = [sys.executable, "-m", "relay"]
+# Short waits, and none of the recovery that a test did not ask for.
 QUICK = {"backoff": 0.01, "cooldown": 0, "retry_budget": None, "idle_timeout": 2, "terminal_grace": 0.3}
+QUICK |= {"max_attempts": 4, "max_continuations": 0, "hedge_after": None}
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the ports that the kernel hands out, so that no other test's connection takes it before it is used."""
+    while True:
+        port = 10_000 + secrets.randbelow(22_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(look, seconds=20):

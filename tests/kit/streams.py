@@ -1,23 +1,23 @@
-"""Requests and answers in each dialect, and what a client makes of them."""
+"""Requests and single frames in each dialect. Whole answers and their reader can be imported from here too."""
 
 import json
-from dataclasses import dataclass
 
-from relay import dialects
-from relay.core.masking import Masker
-from relay.core.tracker import Rules, Tracker
-from relay.core.verdict import Cut
-from relay.faults.answers import Answer, document, in_pieces
+from tests.kit.answers import ARGUMENTS, DONE, TEXT, frames, in_pieces, stream_of, whole
+from tests.kit.reading import Read
 
-DIALECTS = {each.name: each for each in dialects.BY_PATH.values()}
+__all__ = ["ARGUMENTS", "DONE", "TEXT", "Read", "frames", "in_pieces", "stream_of", "whole"]
+
+DIALECTS = {
+    "chat": "/v1/chat/completions",
+    "completions": "/v1/completions",
+    "responses": "/v1/responses",
+    "messages": "/v1/messages",
+}
 WITH_TOOLS = ["chat", "responses", "messages"]
-TEXT = "The pump fails when the inlet pressure drops below the vapour pressure of the liquid."
-ARGUMENTS = '{"path":"notes.md","body":"hello world"}'
-DONE = b"data: [DONE]\n\n"
 
 
 def path(dialect):
-    return f"/v1{DIALECTS[dialect].path}"
+    return DIALECTS[dialect]
 
 
 def request(dialect, model="m", prompt="hi", **fields):
@@ -31,71 +31,15 @@ def request(dialect, model="m", prompt="hi", **fields):
     return {"model": model, "stream": True, **own[dialect], **fields}
 
 
-def whole(dialect, text=TEXT, arguments=None):
-    """A JSON answer."""
-    return document(dialect, "m", Answer(text, "" if arguments is None else "write_file", arguments or ""))
+def conversation(body):
+    """The role and the text of each message in a request."""
 
+    def text(content):
+        return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
 
-def frames(dialect, text=TEXT, arguments=None, split=in_pieces):
-    return DIALECTS[dialect].unfold(whole(dialect, text, arguments), split=split)
-
-
-def until(stream, marker):
-    """The frames up to the first that holds the marker, that one included."""
-    return stream[: next(at for at, frame in enumerate(stream) if marker.encode() in frame) + 1]
-
-
-def frame(event):
-    name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n".encode()
-
-
-@dataclass
-class Read:
-    """Independent of the relay's own readers."""
-
-    events: list
-
-    @classmethod
-    def of(cls, body):
-        lines = (line[5:].strip() for line in body.split(b"\n") if line.startswith(b"data:"))
-        return cls([json.loads(line) for line in lines if line != b"[DONE]"])
-
-    @property
-    def _choices(self):
-        return [choice for event in self.events for choice in event.get("choices", ())]
-
-    def _deltas(self, kind):
-        return [event["delta"] for event in self.events if event.get("type") == kind]
-
-    @property
-    def text(self):
-        pieces = [choice.get("text") or choice.get("delta", {}).get("content") or "" for choice in self._choices]
-        pieces += self._deltas("response.output_text.delta")
-        return "".join(pieces + [delta.get("text", "") for delta in self._deltas("content_block_delta")])
-
-    @property
-    def arguments(self):
-        calls = [call for choice in self._choices for call in choice.get("delta", {}).get("tool_calls") or ()]
-        pieces = [call["function"].get("arguments", "") for call in calls]
-        pieces += self._deltas("response.function_call_arguments.delta")
-        return "".join(pieces + [delta.get("partial_json", "") for delta in self._deltas("content_block_delta")])
-
-    @property
-    def terminals(self):
-        found = []
-        for event in self.events:
-            if event.get("error"):
-                found.append("error")
-            elif event.get("type") in ("response.completed", "response.incomplete", "message_stop") or any(
-                choice.get("finish_reason") for choice in event.get("choices", ())
-            ):
-                found.append("finished")
-        return found
-
-    @property
-    def error(self):
-        return self.events[-1]["error"]
+    return [
+        (each["role"], text(each.get("content"))) for each in body.get("messages") or body["input"] if "role" in each
+    ]
 
 
 def ask(relay, dialect, script, headers=None, **fields):
@@ -104,14 +48,33 @@ def ask(relay, dialect, script, headers=None, **fields):
     )
 
 
-def track(dialect, *reads, end=Cut.EOF, **rules):
-    """Runs reads through a tracker. Returns it, and the bytes that it released."""
-    tracker = Tracker(DIALECTS[dialect], Rules(**rules), Masker())
-    for data in reads:
-        tracker.feed(data)
-    tracker.end(end)
-    return tracker, b"".join(tracker.holdback.ready)
+def until(stream, marker):
+    """The frames up to the first that holds the marker, that one included."""
+    return stream[: next(at for at, frame in enumerate(stream) if marker.encode() in frame) + 1]
+
+
+def without_usage(stream):
+    """A Chat stream as a client gets it that did not ask for usage."""
+    return [each for each in stream if b'"choices":[]' not in each]
+
+
+def frame(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
 
 
 def chunk(delta=None, reason=None, index=0, **more):
     return frame({"id": "c", "choices": [{"index": index, "delta": delta or {}, "finish_reason": reason, **more}]})
+
+
+def edited(stream, edit):
+    """The stream with each event replaced by `edit(event)`, or dropped where that gives None."""
+    events = filter(None, map(edit, Read.of(b"".join(stream)).events))
+    return [*map(frame, events), *[DONE] * (stream[-1] == DONE)]
+
+
+def track(*arguments, **options):
+    """See tracking.py, which is imported late because it alone loads the product."""
+    from tests.kit import tracking
+
+    return tracking.track(*arguments, **options)

@@ -1,0 +1,1 @@
+"""Real agent frameworks and a real model, through the relay and around it."""

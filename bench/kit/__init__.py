@@ -1,0 +1,1 @@
+"""What the benchmarks share: payloads, quick sockets, and meters."""

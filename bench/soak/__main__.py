@@ -1,0 +1,119 @@
+"""Sends a long mix of good and bad traffic through one relay, and checks what it promises. Exits with 1 on failure."""
+
+import argparse
+import asyncio
+import contextlib
+import sqlite3
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import median
+from time import monotonic
+
+import uvloop
+
+from bench.kit.measuring import MeasuredRelay, Table
+from bench.kit.sockets import Upstream
+from bench.soak import upstream as soak_upstream
+from bench.soak.clients import Tally, Visitor
+from bench.soak.upstream import leaks
+from tests.kit.processes import faults
+
+_VISITORS = 64
+_POOL_EMPTIES_WITHIN = 90  # idle upstream connections are closed after 30 to 60 s
+_MOST_GROWTH = 0.05
+_GAUGES = ("relay_tasks", "relay_open_requests", "relay_open_websockets", "relay_held_bytes")
+
+
+def in_use(relay):
+    gauges = {name: int(relay.metric(name)) for name in _GAUGES}
+    return {**gauges, "sockets": len(relay.watched.net_connections("tcp"))}
+
+
+async def send_traffic(relay, tally, seed):
+    """Returns the relay's memory, as samples for each tenth of the run."""
+    memory = defaultdict(list)
+    visitors = asyncio.gather(*(Visitor(relay.port, tally, f"{seed}-{each}").run() for each in range(_VISITORS)))
+    while not tally.is_done:
+        if (tenth := tally.sent * 10 // tally.total) not in memory:
+            print(f"{tally.sent:,} sent", file=sys.stderr)
+        memory[tenth].append(relay.megabytes())
+        await asyncio.sleep(0.05)
+    await visitors
+    return [median(samples) for samples in memory.values()]
+
+
+def check_memory(tally, memory):
+    Table("MB in each tenth of the run", *(str(tenth + 1) for tenth in range(len(memory)))).add(*memory)
+    middle, last = memory[len(memory) // 2], memory[-1]
+    tally.check(last <= middle * (1 + _MOST_GROWTH), "memory grew over the second half", (middle, last))
+
+
+async def check_return_to_idle(tally, relay, idle):
+    deadline = monotonic() + _POOL_EMPTIES_WITHIN
+    while (now := in_use(relay)) != idle and monotonic() < deadline:
+        await asyncio.sleep(1)
+    table = Table("In use", "what", "before", "after")
+    for name, before in idle.items():
+        table.add(name, before, now[name])
+        tally.check(now[name] == before, f"{name} did not return to its idle count", (before, now[name]))
+
+
+def check_rows(tally, ledger, counted):
+    with contextlib.closing(sqlite3.connect(ledger)) as database:
+        rows = database.execute("SELECT trace_id, outcome, reason FROM requests ORDER BY rowid").fetchall()
+    by_trace = defaultdict(list)
+    for trace, *verdict in rows:
+        by_trace[trace].append(verdict)
+    tally.check(len(rows) == counted == tally.sent, "rows, metrics and requests differ", (len(rows), counted))
+    for trace in by_trace.keys() | tally.expected.keys():
+        written, expected = by_trace[trace], tally.expected[trace]
+        tally.check(len(written) == len(expected), "a request did not have exactly one row", (written, expected))
+        for (outcome, reason), allowed in zip(written, expected, strict=False):
+            agrees = outcome in allowed and reason != "relay_error"
+            tally.check(agrees, "a row differs from what its client saw", (outcome, reason, allowed))
+    table = Table("Rows", "outcome", "reason", "rows")
+    for (outcome, reason), count in Counter(row[1:] for row in rows).most_common():
+        table.add(str(outcome), str(reason), count)
+
+
+async def soak(tally, folder, seed):
+    async with Upstream(soak_upstream.answer).serving() as own:
+        with faults(folder, seed) as faulty, MeasuredRelay(folder, soak_upstream.config(faulty, own)) as relay:
+            idle, began = in_use(relay), monotonic()
+            memory = await send_traffic(relay, tally, seed)
+            print(f"{tally.sent:,} requests in {monotonic() - began:.0f} s, {tally.faulty:,} of them with a fault.")
+            table = Table("Requests", "from a client that", "requests")
+            for kind, count in tally.kinds.most_common():
+                table.add(kind.replace("_", " "), count)
+            check_memory(tally, memory)
+            await check_return_to_idle(tally, relay, idle)
+            for path in ("/metrics", "/relay/", "/relay/upstreams", "/relay/requests?limit=1000"):
+                page = relay.http.get(path, headers=relay.admin)
+                tally.check(page.is_success, f"{path} could not be searched for keys", page.status_code)
+                tally.check(not leaks(page.content), f"a key was in {path}")
+            counted = relay.metric("relay_requests_total")
+    for file in (relay.log_file, *folder.glob("ledger.db*")):
+        tally.check(not leaks(file.read_bytes()), f"a key was in {file.name}")
+    errors = [line for line in relay.log_file.read_text().splitlines() if '"level":"error"' in line or line[:1] != "{"]
+    tally.check(not errors, "the relay logged an error", errors[:3])
+    check_rows(tally, folder / "ledger.db", counted)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=100_000, help="memory is still settling in a short run")
+    parser.add_argument("--seed", type=int, default=1)
+    given = parser.parse_args()
+    tally = Tally(given.requests)
+    with tempfile.TemporaryDirectory() as folder:
+        uvloop.run(soak(tally, Path(folder), given.seed))
+    print("\nFAILED" if tally.problems else "\nEvery check passed.")
+    for problem, examples in tally.problems.items():
+        print(f"- {problem} ({len(examples):,} times)", *(f"    {each!s:.900}" for each in examples[:3]), sep="\n")
+    return bool(tally.problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

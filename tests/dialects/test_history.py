@@ -1,0 +1,54 @@
+"""A call that was cut leaves the history, with everything that depends on it."""
+
+import pytest
+
+from tests.kit.streams import ask, frames
+
+
+@pytest.fixture
+def repaired(relay_to_provider, provider):
+    """The history that the provider got, and how many calls the row says were removed."""
+
+    def repaired(dialect, history):
+        field, script = "input" if dialect == "responses" else "messages", provider.script(frames(dialect))
+        row = relay_to_provider.row(ask(relay_to_provider, dialect, script, **{field: history}))
+        return script.asked[0].json[field], row["repaired_calls"]
+
+    return repaired
+
+
+def chat_turn(arguments, content=None):
+    calls = [{"id": "0", "function": {"arguments": arguments}}]
+    return [{"role": "assistant", "content": content, "tool_calls": calls}, {"role": "tool", "tool_call_id": "0"}]
+
+
+def responses_turn(name, *arguments):
+    calls = [{"type": "function_call", "call_id": f"{name}{text}", "arguments": text} for text in arguments]
+    outputs = [{"type": "function_call_output", "call_id": each["call_id"]} for each in calls]
+    return [{"type": "reasoning", "id": name}, *calls, *outputs]
+
+
+def messages_turn(**inputs):
+    calls = [{"type": "tool_use", "id": name, "name": "f", "input": given} for name, given in inputs.items()]
+    results = [{"type": "tool_result", "tool_use_id": name, "content": "ok"} for name in inputs]
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+
+def test_chat_keeps_what_is_sound_even_under_a_reused_id(repaired):
+    legacy = [
+        {"role": "assistant", "function_call": {"name": "f", "arguments": "{"}},
+        {"role": "function", "name": "f"},
+    ]
+    history = [*chat_turn("{}"), *chat_turn("{", "Sure."), *chat_turn(""), *chat_turn("{"), *legacy]
+    kept = [*chat_turn("{}"), {"role": "assistant", "content": "Sure."}, *chat_turn("")]
+    assert repaired("chat", history) == (kept, 3)
+
+
+def test_responses_loses_only_the_reasoning_that_is_left_dangling(repaired):
+    history = [*responses_turn("a", "{"), *responses_turn("b", "{", "{}"), *responses_turn("c", "[")]
+    assert repaired("responses", history) == (responses_turn("b", "{}"), 3)
+
+
+def test_messages_loses_the_result_with_its_call(repaired):
+    history = [*messages_turn(cut='{"a": "b', sound={"a": 1}), *messages_turn(alone="{")]
+    assert repaired("messages", history) == (messages_turn(sound={"a": 1}), 2)
