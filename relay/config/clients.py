@@ -15,6 +15,10 @@ class Budget(Section):
     usd: float = Field(gt=0, le=10**9)
     per: Literal["day", "month"]
 
+    @property
+    def most_days(self) -> int:
+        return 1 if self.per == "day" else 31
+
 
 class Client(Section):
     keys: list[RelayKey] = Field(min_length=1, repr=False)

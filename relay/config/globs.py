@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 
 def matcher(pattern: str) -> Callable[[str], object]:
@@ -13,7 +13,21 @@ def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(fnmatch.translate(_literal_brackets(pattern)) for pattern in patterns))
 
 
-def covers(earlier: str, later: str) -> bool:
+def hidden(patterns: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Where the first match wins: the positions of a pattern, and of a later one that it leaves nothing to match."""
+    plain: dict[str, int] = {}
+    wide: list[tuple[int, str]] = []
+    for later, pattern in enumerate(patterns):
+        earlier = next((at for at, glob in wide if _covers(glob, pattern)), plain.get(pattern))
+        if earlier is not None:
+            yield earlier, later
+        elif is_glob(pattern):
+            wide.append((later, pattern))
+        else:
+            plain[pattern] = later
+
+
+def _covers(earlier: str, later: str) -> bool:
     """Whether `earlier` matches every name that `later` does."""
     earlier, later = (re.sub(r"[*?]+", _tidy_run, pattern) for pattern in (earlier, later))
     # A NUL stands for whatever a * of the later one may match. Only a * of the earlier one can take all that.

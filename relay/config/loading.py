@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from relay.config.checks import mistakes
 from relay.config.model import Config
 from relay.core.limits import MIB
 from relay.core.masking import Masker
@@ -19,6 +20,12 @@ from relay.core.masking import Masker
 _MOST_BYTES = 16 * MIB
 _MOST_VALUES = 1_000_000  # aliases can make a small file stand for a huge one
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
+# A whole word that a shell, Windows, Kubernetes or LiteLLM would fill in. In k3y$with-a-dollar there is none.
+_FOREIGN_VARIABLE = re.compile(
+    r"(?:^|(?<=[\s:/@=]))"
+    r"(?:\$(?P<bare>[A-Za-z_]\w*)|\$\(\w+\)|\$env:\w+|%[A-Z_][A-Z0-9_]{2,}%|\{\{[ \w.]+\}\}|os\.environ/\w+)"
+    r"(?=$|[\s:/@&])"
+)
 _NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts", "prefill")
 _USER_NAMED = ("upstreams", "clients", "headers", "prices")
 _EMPTY = object()
@@ -116,6 +123,7 @@ class _Expander:
         if isinstance(value, list):
             return [self.expand(member, (*at, position)) for position, member in enumerate(value)]
         if isinstance(value, str):
+            _refuse_foreign_variable(value, at)
             return _VARIABLE.sub(lambda found: _variable(found, at), value)
         return None if value is _EMPTY else value
 
@@ -128,6 +136,17 @@ def _means_default(key: Any, value: Any, at: Location) -> bool:
 
 def _is_user_named(at: Location) -> bool:
     return bool(at) and at[-1] in _USER_NAMED and not _is_user_named(at[:-1])
+
+
+def _refuse_foreign_variable(text: str, at: Location) -> None:
+    """Taken as written, it would be a key that fails at the provider, or one that anyone can guess."""
+    for found in _FOREIGN_VARIABLE.finditer(text):
+        name = found["bare"]
+        if name is None or name.isupper() or "_" in name or name in os.environ:
+            raise ConfigError(
+                f"{_path(at)}: write a variable as ${{NAME}}; no other form is filled in. "
+                "If this is the value itself, put it in a variable"
+            )
 
 
 def _variable(found: re.Match[str], at: Location) -> str:
@@ -148,9 +167,12 @@ def _validate(data: Any) -> Config:
     if not isinstance(data, dict):
         raise ConfigError("write a mapping that starts with upstreams:, as in config.example.yaml")
     try:
-        return Config.model_validate(data)
+        config = Config.model_validate(data)
     except ValidationError as error:
         raise ConfigError("\n".join(map(_explain, error.errors()))) from None
+    if found := [*mistakes(config)]:
+        raise ConfigError("\n".join(found))
+    return config
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -4,10 +4,18 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from relay.config.clients import Client, owners_by_digest
 from relay.config.values import Key, ModelName, Name, RelayKey, Seconds, SecondsOrZero, Section
@@ -42,7 +50,23 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
             raise ValueError(f"write {name} on one line")
         if name.lower() in _FRAMING_HEADERS:
             raise ValueError(f"remove {name}: the relay sets it")
-    return {name.lower(): value.strip() for name, value in headers.items()}
+    lowered = {name.lower(): value.strip() for name, value in headers.items()}
+    if len(lowered) < len(headers):
+        raise ValueError("a header is given twice, in different case; keep one")
+    return lowered
+
+
+def _auto_or_seconds(written: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(written)
+    except ValidationError:
+        raise ValueError("write auto, a number of seconds above 0, or null for never") from None
+
+
+def _folder(written: Any) -> Any:
+    if isinstance(written, str) and written.lower() in ("", "true", "false", "yes", "no", "on", "off", "none"):
+        raise ValueError("write a folder's path, or null for no captures")
+    return os.path.expanduser(written) if isinstance(written, str) else written
 
 
 def _ledger_url(url: str) -> str:
@@ -100,7 +124,7 @@ class Policy(Section):
     hold_timeout: SecondsOrZero = 90
     max_attempts: Annotated[int, Field(ge=1, le=100)] | None = None
     patience: SecondsOrZero = 20
-    hedge_after: Literal["auto"] | Seconds | None = "auto"
+    hedge_after: Annotated[Literal["auto"] | Seconds | None, WrapValidator(_auto_or_seconds)] = "auto"
     backoff: SecondsOrZero = 0.25
     cooldown: SecondsOrZero = 30
     retry_budget: Annotated[float, Field(ge=0, le=100)] | None = 0.2
@@ -147,18 +171,14 @@ class Config(Section):
     limits: Limits = Limits()
     prices: dict[ModelName, Price] = Field({})
     clients: dict[Name, Client] = Field({}, repr=False)
-    captures: Path | None = None
+    captures: Annotated[Path | None, BeforeValidator(_folder)] = None
     admin_key: RelayKey | None = Field(None, repr=False)
     ledger: Annotated[str, AfterValidator(_ledger_url)] = Field(default_factory=default_ledger, repr=False)
     retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
     drain_timeout: SecondsOrZero = 25
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
-        for r, route in enumerate(self.routes):
-            for t, target in enumerate(route.targets):
-                if target.upstream not in self.upstreams:
-                    raise ValueError(f"routes[{r}].targets[{t}].upstream: write one of {', '.join(self.upstreams)}")
+    def _keys_differ(self) -> Self:
         owners_by_digest(self.clients)
         return self
 
