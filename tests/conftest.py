@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def require(program, name):
     """A missing program skips a test on a developer's machine, and fails it in CI."""
     if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing")
     return program
 
 

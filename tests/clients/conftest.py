@@ -1,5 +1,6 @@
 import importlib.util
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ NODE_MODULES = Path(__file__).with_name("node_modules")
 def node():
     require(NODE_MODULES.is_dir(), "tests/clients/node_modules")
     return require(shutil.which("node"), "Node")
+
+
+@pytest.fixture(scope="session")
+def offline():
+    others = {name for _, name in socket.if_nameindex()} - {"lo", "sit0", "tunl0"}  # the last two are never up
+    require(not others, "a network with only loopback, which tests/clients/run makes,")
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,12 @@ import struct
 import threading
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from websockets.frames import Opcode
+from websockets.protocol import Protocol, Side
+from websockets.utils import accept_key
 
 
 @dataclass
@@ -16,7 +20,7 @@ class Reply:
     """`steps` are bytes to send, seconds to wait, or an Event to wait for.
 
     `end` is "eof", "drop" (close mid-body), "reset", "hang" (until the other side closes), or "mute" (close without
-    answering at all).
+    answering at all). On a WebSocket each frame is a message, "eof" leaves the socket open and "close" closes it.
     """
 
     steps: list = field(default_factory=list)
@@ -58,6 +62,7 @@ class Script:
 
     def __init__(self, replies):
         self.replies, self.asked = replies, []
+        self.upgrade_refusal = None  # the Reply to a WebSocket's handshake, if it is not to be accepted
         self.headers = {"x-script": uuid.uuid4().hex}
         self._lock = threading.Lock()
 
@@ -81,14 +86,18 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         asked = Asked(self.command, self.path, headers, self._body(), self.client_address[1])
         script = self.server.scripts.get(headers.get("x-script"))
-        reply = script.reply_to(asked) if script else http_error(404, message="no script")
+        if script and headers.get("upgrade") == "websocket":
+            if not (reply := script.upgrade_refusal):
+                return self._serve_socket(script, asked)
+        else:
+            reply = script.reply_to(asked) if script else http_error(404, message="no script")
         self.close_connection = reply.end != "eof"
         with contextlib.suppress(OSError):
             if reply.end != "mute":
                 self._play(reply)
-        asked.closed.set()
+        return asked.closed.set()
 
-    do_GET = do_POST = do_DELETE = do_HEAD = serve
+    do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = serve
 
     def _body(self):
         if "transfer-encoding" not in self.headers:
@@ -106,13 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "HEAD":
             return
-        for step in reply.steps:
-            if isinstance(step, threading.Event):
-                step.wait(30)
-            elif not isinstance(step, bytes):
-                time.sleep(step)
-            elif step:
-                self.wfile.write(b"%x\r\n%b\r\n" % (len(step), step))
+        for step in self._in_time(reply.steps):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(step), step))
         if reply.end == "eof":
             self.wfile.write(b"0\r\n\r\n")
         elif reply.end == "hang":
@@ -122,6 +126,51 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.rfile.close()
             self.connection.close()
+
+    def _serve_socket(self, script, handshake):
+        """Each message is an Asked of its own, and all share the socket's `closed`."""
+        self.send_response_only(101)
+        accepted = accept_key(handshake.headers["sec-websocket-key"])
+        for name, value in {"upgrade": "websocket", "connection": "upgrade", "sec-websocket-accept": accepted}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.close_connection, protocol = True, Protocol(Side.SERVER, max_size=None)
+        with contextlib.suppress(OSError):
+            for message in self._messages(protocol):
+                reply = script.reply_to(replace(handshake, method="WEBSOCKET", body=message))
+                for step in self._in_time(reply.steps):
+                    protocol.send_text(step.partition(b"data: ")[2].strip() or step)
+                    self.wfile.write(b"".join(protocol.data_to_send()))
+                if reply.end == "close":
+                    protocol.send_close(1000)
+                    self.wfile.write(b"".join(protocol.data_to_send()))
+                if reply.end not in ("eof", "hang"):
+                    break
+        handshake.closed.set()
+
+    def _messages(self, protocol):
+        message = b""
+        while data := self.rfile.read1():
+            protocol.receive_data(data)
+            self.wfile.write(b"".join(protocol.data_to_send()))  # pongs, and the answer to a close
+            for frame in protocol.events_received():
+                if frame.opcode is Opcode.CLOSE:
+                    return
+                if frame.opcode in (Opcode.TEXT, Opcode.CONT):
+                    message += frame.data
+                    if frame.fin:
+                        yield message
+                        message = b""
+
+    @staticmethod
+    def _in_time(steps):
+        for step in steps:
+            if isinstance(step, threading.Event):
+                step.wait(30)
+            elif not isinstance(step, bytes):
+                time.sleep(step)
+            elif step:
+                yield step
 
     def log_message(self, *_):
         pass
@@ -157,3 +206,8 @@ class Provider(ThreadingHTTPServer):
         script = Script(replies)
         self.scripts[script.headers["x-script"]] = script
         return script
+
+    def script_for_all(self, *replies):
+        """For clients that send no x-script header."""
+        self.scripts[None] = Script(replies)
+        return self.scripts[None]
