@@ -53,7 +53,7 @@ from tests.kit.streams import frame, track
     ],
 )
 def test_usage_is_read_or_estimated(dialect, events, usage):
-    assert track(dialect, *map(frame, events))[0].reader.usage(99) == usage
+    assert track(dialect, *map(frame, events)).usage == usage
 
 
 def test_an_image_is_not_estimated_by_its_size():
