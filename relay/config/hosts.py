@@ -49,6 +49,8 @@ class Host:
         name = re.sub(r":\d*$", "", settings.headers.get("host") or url.netloc).strip("[].").lower()
         self.provider = _provider_at(name) or ("azure" if url.query else None)  # only Azure's URLs have a query
         known = _providers()[self.provider] if self.provider else _Provider()
+        if known.messages_at and f"{url.path}/v1".endswith(known.messages_at):  # as written for Anthropic's SDK
+            url = url._replace(path=f"{url.path}/v1")
         only_messages = bool(known.messages_at and url.path.endswith(known.messages_at))
 
         self.address = f"https://{name}{url.path}"

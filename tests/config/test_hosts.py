@@ -24,6 +24,7 @@ def host(base_url, **settings):
         ("https://api.deepseek.com", "/messages?beta=true", "/anthropic/v1/messages?beta=true"),
         ("https://api.deepseek.com/beta", "/messages/count_tokens", "/anthropic/v1/messages/count_tokens"),
         ("https://api.deepseek.com/anthropic/v1", "/messages", "/anthropic/v1/messages"),
+        ("https://acme.services.ai.azure.com/anthropic/", "/messages", "/anthropic/v1/messages"),
         ("https://api.moonshot.ai/v1", "/messages", "/anthropic/v1/messages"),
         ("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "/messages", "/apps/anthropic/v1/messages"),
         (AZURE, CHAT, f"/openai/v1{CHAT}"),
