@@ -8,6 +8,8 @@ def merged_usage(earlier: Json, later: Json) -> Json:
     """Counts are cumulative, so a later one replaces an earlier one. A zero or a null erases nothing."""
     if not earlier:
         return later
+    if later.get("iterations"):  # the first counts were those of the first round, so here a zero is meant
+        return earlier | {key: value for key, value in later.items() if value is not None}
     merged = _overlaid(earlier, later)
     for key, value in later.items():
         if type(value) is dict and (details := obj(earlier.get(key))):

@@ -95,3 +95,9 @@ def test_a_later_zero_erases_no_detail():
     first = {"input_tokens": 5, "cache_creation": {"ephemeral_1h_input_tokens": 8}}
     last = {"input_tokens": 0, "output_tokens": 2, "cache_creation": {"ephemeral_1h_input_tokens": 0}}
     assert merged_usage(first, last) == {**first, "output_tokens": 2}
+
+
+def test_a_compactions_cache_is_counted_once():
+    first = {"input_tokens": 5, "cache_read_input_tokens": 900}
+    last = {**OWN, "cache_read_input_tokens": 0, "iterations": [call("compaction", 5, 3, cache_read_input_tokens=900)]}
+    assert read_usage(merged_usage(first, last)) == Usage(1005, 900, 13)
