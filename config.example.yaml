@@ -26,7 +26,7 @@ routes:
     targets:
       - {upstream: main, retries: 1}            # tries again here before moving on
       - {upstream: backup, model: local-model, weight: 1}  # the model is renamed for this target
-    policy: {first_output_timeout: 120}         # overrides for this route
+    policy: {cooldown: 60}                      # overrides for this route
   - model: "*"
     targets:
       - {upstream: main}

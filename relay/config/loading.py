@@ -23,7 +23,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^}]*))?\})?")
 # A whole word that a shell, Windows, Kubernetes or LiteLLM would fill in. In k3y$with-a-dollar there is none.
 _FOREIGN_VARIABLE = re.compile(
     r"(?:^|(?<=[\s:/@=]))"
-    r"(?:\$(?P<bare>[A-Za-z_]\w*)|\$\(\w+\)|\$env:\w+|%[A-Z_][A-Z0-9_]{2,}%|\{\{[ \w.]+\}\}|os\.environ/\w+)"
+    r"(?:\$env:\w+|\$(?P<bare>[A-Za-z_]\w*)|\$\(\w+\)|%[A-Z_][A-Z0-9_]{2,}%|\{\{[ \w.]+\}\}|os\.environ/\w+)"
     r"(?=$|[\s:/@&])"
 )
 _NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts", "prefill")

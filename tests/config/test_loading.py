@@ -12,15 +12,6 @@ SECRET = "Zq7wLm2Xc9Vb4Nn8Kj5H"
 BASE = "upstreams:\n  a:\n    base_url: http://127.0.0.1:1/v1\n"
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text):
-        (tmp_path / "relay.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return config.load(tmp_path / "relay.yaml")
-
-    return load
-
-
 def test_the_example_loads_and_shows_the_real_defaults(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
     example = config.load(EXAMPLE)

@@ -1,0 +1,63 @@
+"""What clients' limits add to the CPU of a short stream.
+
+Relays with and without limits take turns, a request each, so that the machine's noise falls on all alike. Linux only.
+"""
+
+import argparse
+import asyncio
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from bench.kit.measuring import Table
+from bench.kit.playing import Player
+from bench.speed import workloads
+
+_ROUND = 1000
+_LIMITS = {
+    "models": ["gpt-*-mini", "m"],
+    "requests_per_minute": 10**8,
+    "max_open": 100,
+    "budget": {"usd": 10**6, "per": "month"},
+}
+SETUPS = {"1, no limits": (1, {}), "1, all limits": (1, _LIMITS), "10,000, all limits": (10_000, _LIMITS)}
+
+
+def _with_clients(count, limits):
+    clients = {f"client-{n}": {"keys": [f"key-{n:040}"], **limits} for n in reversed(range(count))}
+    return lambda config: config.update(clients=clients, prices={"m": {"input": 1, "output": 4}})
+
+
+def _cpu(relay):
+    """Seconds over all threads. The scheduler counts nanoseconds, where the usual clock ticks every 10 ms."""
+    threads = Path(f"/proc/{relay.process.pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+async def main(rounds):
+    plain = workloads.plain(workloads.SMALL)
+    keyed = replace(plain, request=plain.request.replace(b"\r\n", b"\r\nauthorization: Bearer key-%040d\r\n" % 0, 1))
+    async with contextlib.AsyncExitStack() as stack:
+        players = [
+            await stack.enter_async_context(Player(keyed).ready(_with_clients(*each))) for each in SETUPS.values()
+        ]
+        samples = []
+        for _ in range(rounds + 1):
+            before = [_cpu(player.relay) for player in players]
+            for _ in range(_ROUND):
+                for player in players:
+                    await player.play()
+            await asyncio.sleep(0.3)  # the rows are written
+            samples.append([(_cpu(each.relay) - was) / _ROUND for each, was in zip(players, before, strict=True)])
+    del samples[0]  # warming up
+    table = Table("CPU for a stream of 20 tokens", "clients", "µs", "% more")
+    for column, name in enumerate(SETUPS):
+        more = median(100 * (sample[column] / sample[0] - 1) for sample in samples)
+        table.add(name, median(sample[column] for sample in samples) * 1e6, f"{more:+.1f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15, help="of 1,000 requests to each relay")
+    asyncio.run(main(parser.parse_args().rounds))
