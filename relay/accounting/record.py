@@ -104,7 +104,7 @@ class Record:
     __slots__ = (
         *("attempts", "client", "dialect", "ended", "first_output", "http_status", "id", "model", "path"),
         *("repaired_calls", "response_id", "route", "started", "started_at", "trace_id", "transport", "upstream"),
-        *("has_open_row", "usage", "verdict"),
+        *("has_open_row", "traceparent", "usage", "verdict"),
     )
 
     def __init__(self, dialect: str, transport: str, path: str) -> None:
@@ -114,6 +114,7 @@ class Record:
         self.dialect, self.transport, self.path = dialect, transport, path
         self.client: str | None = None
         self.trace_id: str | None = None
+        self.traceparent: bytes | None = None  # the caller's header, if it is valid
         self.route: str | None = None
         self.model: str | None = None
         self.upstream: str | None = None

@@ -68,6 +68,10 @@ def serve(
         int | None,
         typer.Option("--continue", metavar="N", min=0, max=100, help="Resume a cut answer up to N times."),
     ] = None,
+    workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes that serve; one a core.")] = 1,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Take the port from a running relay, which finishes its requests.")
+    ] = False,
 ) -> None:
     """Run the relay."""
     from relay import config as configuration
@@ -87,7 +91,7 @@ def serve(
         return settings.model_copy(update={"policy": policy})
 
     with clear_errors():
-        server.run(read_config, host, port)
+        server.run(read_config, host, port, workers=workers, replace=replace)
 
 
 @app.command()

@@ -13,7 +13,6 @@ from relay.accounting.record import Row
 from relay.config import Config, ConfigError
 from relay.core.masking import Masker
 from relay.gateway.access import Access
-from relay.gateway.admission import Admission
 from relay.gateway.quotas import Quotas
 from relay.gateway.request_log import RequestLog
 from relay.gateway.workers import Workers
@@ -21,6 +20,7 @@ from relay.ledger import queries
 from relay.ledger.database import Database, LedgerUnavailable
 from relay.ledger.spending import Spending
 from relay.ledger.writer import Writer
+from relay.telemetry import tracing
 from relay.telemetry.exposition import Merged
 from relay.telemetry.metrics import Metrics, family, gauge
 from relay.upstream.health import TargetHealth
@@ -37,13 +37,14 @@ class Gateway:
         self.config = config
         self.pool = Pool()
         self.health = TargetHealth()
-        self.admission = Admission(config.limits)
+        self.workers = workers or Workers()
+        self.admission = self.workers.admission(config.limits)
         self.database = Database(config.ledger)
         self.writer = Writer(self.database)
         self.metrics = Metrics(self._live_metrics)
-        self.quotas = Quotas(Spending(self.database, self.writer))
-        self.request_log = RequestLog(self.writer, self.metrics, Prices(config), self.quotas)
-        self.workers = workers or Workers()
+        self.quotas = Quotas(Spending(self.database, self.writer), self.workers.counters())
+        self.spans = tracing.from_environment()
+        self.request_log = RequestLog(self.writer, self.metrics, Prices(config), self.quotas, self.spans)
         self.workers.answers |= {
             "metrics": self._own_metrics,
             "row": self.request_log.unwritten,

@@ -49,6 +49,8 @@ class OpenRequest:
 
 
 class Admission:
+    open_elsewhere = sockets_elsewhere = held_elsewhere = 0  # in the other workers, which share the limits
+
     def __init__(self, limits: Limits) -> None:
         self.open: set[OpenRequest] = set()
         self.sockets = 0  # WebSockets
@@ -65,11 +67,11 @@ class Admission:
 
     def admit(self, files: int) -> OpenRequest:
         """`files` is how many sockets the request needs."""
-        self._require_room(len(self.open), files)
+        self._require_room(len(self.open) + self.open_elsewhere, files)
         return OpenRequest(self, files)
 
     def require_room_for_a_socket(self) -> None:
-        self._require_room(max(self.sockets, len(self.open)), 2)
+        self._require_room(max(self.sockets + self.sockets_elsewhere, len(self.open) + self.open_elsewhere), 2)
 
     def _require_room(self, already_open: int, files: int) -> None:
         if self.draining:
@@ -80,5 +82,5 @@ class Admission:
         self.require_memory()
 
     def require_memory(self) -> None:
-        if self.held > self._most_held:
+        if self.held + self.held_elsewhere > self._most_held:
             raise Rejection(503, "too_many_held_bytes", "The relay holds as many bytes as max_held_bytes allows.")

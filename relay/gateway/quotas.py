@@ -39,9 +39,9 @@ class _Admitted(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, spending: Spending) -> None:
+    def __init__(self, spending: Spending, counters: Counters) -> None:
         self.spending = spending
-        self.counters = Counters()
+        self.counters = counters
         self._admitted: dict[str, _Admitted] = {}  # by request id
 
     def apply(self, config: Config, prices: Prices) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from relay.accounting.prices import Prices
 from relay.accounting.record import Record, Row
@@ -10,6 +11,9 @@ from relay.gateway.quotas import Quotas
 from relay.ledger.writer import Writer
 from relay.telemetry.logs import log
 from relay.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from relay.telemetry.spans import Spans
 
 _PERIOD = 0.05
 _OPEN_ROW_AFTER = 0.25  # most requests end sooner, and are written once
@@ -20,11 +24,12 @@ _REFUSALS_PER_SECOND = 1
 class RequestLog:
     """The work is done a moment later and in batches, which keeps it out of each request's latency."""
 
-    def __init__(self, writer: Writer, metrics: Metrics, prices: Prices, quotas: Quotas) -> None:
+    def __init__(self, writer: Writer, metrics: Metrics, prices: Prices, quotas: Quotas, spans: "Spans | None") -> None:
         self._writer = writer
         self._metrics = metrics
         self.prices = prices
         self._quotas = quotas
+        self._spans = spans
         self._young: dict[str, Record] = {}  # open, and not yet in the ledger
         self._finished: list[Record] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -72,6 +77,8 @@ class RequestLog:
 
     def _settle(self, record: Record) -> Row | None:
         self._price(record)
+        if self._spans:
+            self._spans.add(record)
         row = record.to_row()
         self._metrics.observe(record, row)
         if row.outcome == Outcome.REJECTED and not record.has_open_row:

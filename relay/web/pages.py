@@ -42,7 +42,7 @@ class Pages:
             "spans": SPANS,
             "ledger": await self._read_ledger(choices),
             "targets": await gateway.describe_targets(),
-            "open_requests": len(gateway.admission.open),
+            "open_requests": len(gateway.admission.open) + gateway.admission.open_elsewhere,
             "writes_work": gateway.writer.is_up,
             "queued_rows": gateway.writer.queued,
             "now": time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime()),

@@ -3,15 +3,17 @@
 import signal
 import sys
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.kit.processes import QUICK, Relay, eventually
+from tests.kit.processes import QUICK, Relay, cli, eventually
 from tests.kit.provider import Reply
 from tests.kit.sockets import create, open_socket, read_turn, turn
-from tests.kit.streams import TEXT, WITH_TOOLS, Read, ask, frames, until
+from tests.kit.streams import TEXT, WITH_TOOLS, Read, ask, frames, until, without_usage
 
 GOOD = frames("chat")
 
@@ -31,7 +33,7 @@ def test_sighup_reloads_around_open_streams_and_a_bad_file_changes_nothing(tmp_p
             (line,) = eventually(lambda event=event: relay.log(event))
             ask(relay, "chat", later)
         release.set()
-        assert (open_stream.result().content, later.upstreams) == (b"".join(GOOD), "bb")
+        assert (open_stream.result().content, later.upstreams) == (b"".join(without_usage(GOOD)), "bb")
         assert "upstreams.c.url: unknown key" in line["cause"]
 
 
@@ -73,7 +75,7 @@ def test_after_sigkill_rows_survive_and_the_open_one_reads_crashed(tmp_path, pro
 
 
 WITH_A_BUG = """
-from relay.cli import app
+from relay.__main__ import main
 from relay.wire import sse
 
 fields = sse.fields
@@ -82,7 +84,7 @@ def buggy(frame):
         raise KeyError("upstream-key-0123456789")
     return fields(frame)
 sse.fields = buggy
-app()
+main()
 """
 
 
@@ -114,3 +116,27 @@ def test_a_bug_in_one_turn_leaves_the_socket_usable(buggy, provider):
     with open_socket(buggy, provider.script(frames("responses"), frames("responses", "Fine.")).headers) as socket:
         assert turn(socket)[-1]["error"]["code"] == "relay_error"
         assert Read(turn(socket)).text == "Fine."
+
+
+def test_a_sighup_during_the_start_waits_and_is_not_lost(tmp_path, provider):
+    """The signal comes just after the file has been read, when it may hold a change that the start has missed."""
+    hangs_up = """
+import os, signal
+from relay import config
+from relay.__main__ import main
+
+load = config.load
+def load_and_hang_up(file):
+    config.load = load
+    os.kill(os.getpid(), signal.SIGHUP)
+    return load(file)
+config.load = load_and_hang_up
+main()
+"""
+    with Relay(tmp_path, {"upstreams": {"a": provider.upstream()}}, command=[sys.executable, "-c", hangs_up]) as relay:
+        assert len(eventually(lambda: relay.log("config_reloaded"))) == 1
+
+
+def test_the_version_is_the_project_s():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert cli("--version").stdout == f"relay {project['version']}\n"
