@@ -86,6 +86,8 @@ class Exchange:
         target = plan.begin(step)
         change = continuation.begin(target) if continuation else None
         record = self._record.begin_attempt(target.upstream.name, target.model or self._record.model, kind)
+        if spans := self._gateway.spans:
+            self._turn.caller = self._turn.caller.under_span(spans.traceparent(self._record, record))
         attempt = Attempt(self._turn, target, record, self.delivery, self._alarm, resumes=continuation is not None)
         self._attempt, unless_ended = attempt, BUG
         try:

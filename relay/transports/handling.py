@@ -20,7 +20,8 @@ class ClientLeft(Exception):
 
 
 def identify(gateway: Gateway, caller: ClientHeaders, record: Record) -> None:
-    record.trace_id = caller.trace_id
+    if traceparent := caller.traceparent:
+        record.traceparent, record.trace_id = traceparent, traceparent[3:35].decode()
     if caller.has_looped:
         raise Rejection(508, "loop_detected", "This request has already been through this relay. Check base_url.")
     record.client = gateway.access.client(caller)

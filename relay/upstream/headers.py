@@ -26,7 +26,7 @@ _NOT_RETURNED = frozenset(
     {*_HOP_BY_HOP, b"proxy-authenticate", b"alt-svc", b"strict-transport-security", b"x-relay-request-id"}
 )
 _NOT_RETURNED_WITH_A_NEW_BODY = _NOT_RETURNED | {b"content-length", b"content-encoding", b"x-accel-buffering"}
-_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class ClientHeaders:
@@ -44,9 +44,12 @@ class ClientHeaders:
         return [value.rpartition(b" ")[2] for name in _KEYS if (value := self.named.get(name))]
 
     @property
-    def trace_id(self) -> str | None:
+    def traceparent(self) -> bytes | None:
         found = (value := self.named.get(b"traceparent")) and _TRACEPARENT.match(value)
-        return found[1].decode() if found else None
+        return found[0] if found else None
+
+    def under_span(self, traceparent: bytes) -> "ClientHeaders":
+        return ClientHeaders(replaced(self._all, b"traceparent", traceparent))
 
     @property
     def has_looped(self) -> bool:
