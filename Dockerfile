@@ -9,7 +9,7 @@ RUN pip --python /opt/relay install --no-deps --only-binary :all: -r deploy/requ
 COPY pyproject.toml README.md LICENSE ./
 COPY relay relay
 # Without an index, a dependency that requirements.txt does not pin fails the build.
-RUN hatchling build --target wheel && pip --python /opt/relay install --no-index "$(echo dist/*.whl)[postgres]"
+RUN hatchling build --target wheel && pip --python /opt/relay install --no-index "$(echo dist/*.whl)[postgres,otel]"
 
 FROM base
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/relay --shell /usr/sbin/nologin relay \

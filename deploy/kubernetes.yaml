@@ -1,4 +1,4 @@
-# Three replicas that share a PostgreSQL ledger. Create the Secret `relay` and set the image first: docs/deployment.md.
+# Three or more replicas that share a PostgreSQL ledger. Create the Secret `relay` and set the image first: docs/deployment.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -25,7 +25,6 @@ metadata:
   name: relay
   labels: {app.kubernetes.io/name: relay}
 spec:
-  replicas: 3
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
@@ -88,7 +87,7 @@ spec:
               exec:
                 command: [sleep, "5"]
           resources:
-            requests: {cpu: 250m, memory: 256Mi}
+            requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
@@ -97,7 +96,10 @@ spec:
               drop: [ALL]
           volumeMounts:
             - {name: config, mountPath: /etc/relay, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       volumes:
+        - name: tmp
+          emptyDir: {}
         - name: config
           configMap: {name: relay}
 ---
@@ -110,6 +112,25 @@ spec:
   selector: {app.kubernetes.io/name: relay}
   ports:
     - {name: http, port: 8787, targetPort: http}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: relay
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: relay}
+  minReplicas: 3
+  maxReplicas: 20
+  metrics:  # CPU follows tokens a second, which a count of requests does not. A worker is full at one core
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: AverageValue, averageValue: 500m}
+  behavior:
+    scaleDown:  # slowly, since a pod that stops cuts the streams that outlast drain_timeout
+      stabilizationWindowSeconds: 900
+      policies:
+        - {type: Pods, value: 1, periodSeconds: 300}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import httpx
@@ -22,7 +23,7 @@ from relay.gateway.access import Access
 from tests.conftest import require
 from tests.kit.processes import Child, clean_environment, eventually, free_port
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 TRAFFIC = [sys.executable, DEPLOY / "demo/traffic.py"]
 PASSWORDS = {"RELAY_ADMIN_KEY": "key-for-the-admin", "GRAFANA_ADMIN_PASSWORD": "password-for-grafana"}
@@ -62,14 +63,14 @@ def load_as_in_the_image(file, environment, monkeypatch):
     return settings
 
 
-def test_the_pins_cover_the_project_and_its_postgres_extra():
+def test_the_pins_cover_the_project_and_its_extras():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pins = {}
     for line in (DEPLOY / "requirements.txt").read_text().splitlines():
         pin = re.fullmatch(r"([\w.-]+)==([\w.]+)( ; [^/]+)?", line)
         assert pin, f"not an exact version: {line}"
         pins[pin[1]] = pin[2]
-    for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["postgres"]):
+    for needed in map(Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())):
         pinned = pins.get(canonicalize_name(needed.name))
         assert pinned and pinned in needed.specifier, f"{needed}: regenerate the pins, as in docs/deployment.md"
 
@@ -154,6 +155,15 @@ def test_the_kubernetes_config_loads_from_secrets_and_has_time_to_drain(tmp_path
     assert "Secret" not in objects
     pre_stop = int(container["lifecycle"]["preStop"]["exec"]["command"][-1])
     assert pod["terminationGracePeriodSeconds"] > pre_stop + settings.drain_timeout + SECONDS_TO_EXIT
+
+
+def test_kubernetes_adds_pods_before_a_worker_s_core_is_full():
+    objects = {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())}
+    scaler, deployment = objects["HorizontalPodAutoscaler"]["spec"], objects["Deployment"]
+    assert scaler["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
+    assert "replicas" not in deployment["spec"]  # each `kubectl apply` would undo the scaling
+    (metric,) = (each["resource"] for each in scaler["metrics"])
+    assert metric["name"] == "cpu" and int(metric["target"]["averageValue"].removesuffix("m")) <= 700
 
 
 class Prometheus:
