@@ -6,6 +6,7 @@ Relays with and without limits take turns, a request each, so that the machine's
 import argparse
 import asyncio
 import contextlib
+import random
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -36,17 +37,17 @@ def _cpu(relay):
 
 
 async def main(rounds):
-    plain = workloads.plain(workloads.SMALL)
+    plain = workloads.plain(workloads.SMALL, stream_options={"include_usage": True})
     keyed = replace(plain, request=plain.request.replace(b"\r\n", b"\r\nauthorization: Bearer key-%040d\r\n" % 0, 1))
     async with contextlib.AsyncExitStack() as stack:
         players = [
             await stack.enter_async_context(Player(keyed).ready(_with_clients(*each))) for each in SETUPS.values()
         ]
-        samples = []
+        samples, order = [], random.Random(1)
         for _ in range(rounds + 1):
             before = [_cpu(player.relay) for player in players]
             for _ in range(_ROUND):
-                for player in players:
+                for player in order.sample(players, len(players)):
                     await player.play()
             await asyncio.sleep(0.3)  # the rows are written
             samples.append([(_cpu(each.relay) - was) / _ROUND for each, was in zip(players, before, strict=True)])
