@@ -1,10 +1,11 @@
 """The `clients` section: who may call /v1, and within which limits."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Container
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
-from relay.config.values import ModelName, RelayKey, Section, digest_of
+from relay.config.values import ModelName, RelayKey, Section, digest_of, if_kept
 
 _ONE_KEY = TypeAdapter[str](RelayKey)
 
@@ -38,6 +39,10 @@ class Client(Section):
             return {"keys": [_ONE_KEY.validate_python(written)]}
         except ValidationError as error:  # named where the user wrote it, not under keys[0]
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+    def keeping_only(self, digests: Container[bytes]) -> Self:
+        keys = [if_kept(key, digests) for key in self.keys]
+        return self if keys == self.keys else self.model_copy(update={"keys": keys})
 
     @property
     def has_limits(self) -> bool:

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from relay.config.clients import Client, owners_by_digest
-from relay.config.values import Key, ModelName, Name, RelayKey, Seconds, SecondsOrZero, Section
+from relay.config.values import Key, ModelName, Name, RelayKey, Seconds, SecondsOrZero, Section, digest_of, if_kept
 from relay.core.limits import MIB
 from relay.core.masking import REDACTED
 
@@ -189,6 +189,14 @@ class Config(Section):
         ledger = [form for pair in passwords for found in pair for form in (found, unquote(found))]
         upstreams = [key for upstream in self.upstreams.values() for key in upstream.credentials]
         return [key for key in (*upstreams, self.admin_key, *ledger) if key]
+
+    def without_keys_missing_from(self, newer: "Config") -> Self:
+        """What stays in force when `newer` is refused. A key that it lacks becomes one that nobody has."""
+        kept = owners_by_digest(newer.clients)
+        clients = {name: client.keeping_only(kept) for name, client in self.clients.items()}
+        kept_admin = [digest_of(newer.admin_key)] if newer.admin_key else []
+        admin_key = self.admin_key and if_kept(self.admin_key, kept_admin)
+        return self.model_copy(update={"clients": clients, "admin_key": admin_key})
 
     def shown(self) -> str:
         """Every setting as JSON, with secrets hidden."""

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import secrets
+from collections.abc import Container
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -17,6 +19,11 @@ class Section(BaseModel):
 def digest_of(key: str) -> bytes:
     """The SHA-256 of one of the relay's own keys, whichever way the file gives it."""
     return bytes.fromhex(key[len(HASHED) :]) if _is_hashed(key) else hashlib.sha256(key.encode()).digest()
+
+
+def if_kept(key: str, digests: Container[bytes]) -> str:
+    """The key if its digest is among these, or else the hash of no known key."""
+    return key if digest_of(key) in digests else HASHED + secrets.token_hex(32)
 
 
 def _is_hashed(key: str) -> bool:

@@ -18,9 +18,7 @@ class Access:
     def __init__(self, config: Config, host: str) -> None:
         self._host = host
         self._on_loopback = is_loopback(host)
-        self._clients = owners_by_digest(config.clients)
-        self._admin = _admin_digests(config)
-        self._needs_client_key, self._needs_admin_key = bool(self._clients), bool(self._admin)
+        self._admit_keys_of(config)
         keyed = [name for name, upstream in config.upstreams.items() if upstream.credentials]
         if keyed and not (self._on_loopback or self._clients):
             raise ConfigError(
@@ -28,17 +26,20 @@ class Access:
                 "spend it. Add clients: with a key for each, or listen on 127.0.0.1"
             )
 
+    def _admit_keys_of(self, config: Config) -> None:
+        self._config = config
+        self._clients = owners_by_digest(config.clients)
+        self._admin = {digest_of(config.admin_key)} if config.admin_key else set()
+
     def reloaded(self, config: Config) -> "Access":
         """The access that a new configuration gives, or a ConfigError if that would drop the need for a key.
 
         A key that is no longer in the file stops working at once, even if the reload is then refused.
         """
-        kept = owners_by_digest(config.clients)
-        self._clients = {digest: name for digest, name in self._clients.items() if digest in kept}
-        self._admin &= _admin_digests(config)
+        self._admit_keys_of(self._config.without_keys_missing_from(config))
         for setting, path, needed, given in (
-            ("clients", "/v1", self._needs_client_key, config.clients),
-            ("admin_key", "/relay", self._needs_admin_key, config.admin_key),
+            ("clients", "/v1", self._clients, config.clients),
+            ("admin_key", "/relay", self._admin, config.admin_key),
         ):
             if needed and not given:
                 raise ConfigError(
@@ -49,7 +50,7 @@ class Access:
 
     def client(self, caller: ClientHeaders) -> str | None:
         """The name of the client that calls /v1, or a Rejection."""
-        if not self._needs_client_key:
+        if not self._clients:
             self._refuse_other_sites(caller)
             return None
         for key in caller.keys:
@@ -63,7 +64,7 @@ class Access:
         return digest in self._clients or digest in self._admin
 
     def admit_admin(self, caller: ClientHeaders) -> None:
-        if not self._needs_admin_key:
+        if not self._admin:
             if not self._on_loopback:
                 raise Rejection(403, "admin_key_not_set", "Set admin_key to use /relay on a non-loopback address.")
             self._refuse_other_sites(caller, links_allowed=True)
@@ -100,10 +101,6 @@ def _names_loopback(authority: bytes) -> bool:
         return is_loopback(urlsplit("//" + authority.decode()).hostname or "")
     except ValueError:
         return False
-
-
-def _admin_digests(config: Config) -> set[bytes]:
-    return {digest_of(config.admin_key)} if config.admin_key else set()
 
 
 def _digest(key: bytes) -> bytes:

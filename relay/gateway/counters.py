@@ -5,6 +5,8 @@ from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
 
+import msgspec
+
 from relay.config import Client
 from relay.ledger.spending import Period
 
@@ -23,7 +25,7 @@ class Refusal(NamedTuple):
     wait: float = 1.0  # seconds
 
 
-class Claim(NamedTuple):
+class Claim(msgspec.Struct):
     """What a request asks of a budget."""
 
     budget: int
@@ -74,14 +76,15 @@ class Counters:
         used.open += 1
         return None
 
-    def give_back(self, client: str, claim: Claim | None, cost: int) -> None:
-        """Counts a request out. This must come before its row is written, or its cost would count twice."""
+    def give_back(self, client: str) -> None:
+        self._used[client].open -= 1
+
+    def settle(self, client: str, claim: Claim, cost: int) -> None:
+        """This must come before the request's row is written, or its cost would count twice."""
         used = self._used[client]
-        used.open -= 1
-        if claim:
-            used.reserved -= claim.reserve
-            if claim.period == used.period:
-                used.spent += cost
+        used.reserved -= claim.reserve
+        if claim.period == used.period:
+            used.spent += cost
 
     def spent(self, client: str, period: Period, in_ledger: int) -> int:
         return self._used[client].catch_up(period, in_ledger)

@@ -46,7 +46,8 @@ class RequestLog:
         if record.verdict is not None:
             return
         record.verdict, record.ended = verdict, time.monotonic()
-        self._quotas.release(record, self._price)
+        if self._quotas.release(record):
+            self._quotas.charge(record, self._price)
         self._young.pop(record.id, None)
         self._finished.append(record)
         self._schedule()
@@ -76,7 +77,7 @@ class RequestLog:
                 attempt.cost = self.prices.cost(attempt, record.started_at)
 
     def _settle(self, record: Record) -> Row | None:
-        self._price(record)
+        self._quotas.charge(record, self._price)
         if self._spans:
             self._spans.add(record)
         row = record.to_row()

@@ -21,6 +21,14 @@ _RECOUNT_EVERY = 300.0
 _DAY = 1440  # minutes, as the totals count time
 _SLICE = 360  # minutes that one step of a recount sums
 _LATE = 2  # minutes that a row may be on its way to a working ledger
+_NO_END = 2**31 - 1
+
+_ITS_DAY = totals.c.minute // sa.literal_column(str(_DAY), sa.Integer)
+_BY_CLIENT_AND_DAY = (
+    sa.select(totals.c.client, _ITS_DAY, sa.func.sum(totals.c.cost_usd))
+    .where(totals.c.minute >= sa.bindparam("start"), totals.c.minute < sa.bindparam("end"), totals.c.cost_usd > 0)
+    .group_by(totals.c.client, _ITS_DAY)
+)
 
 
 class Period(NamedTuple):
@@ -65,15 +73,16 @@ class Spending:
         self._failing = False
         self._wanted = threading.Event()
 
-    @property
     def is_current(self) -> bool:
         """False while the ledger cannot be read or written: then no replica knows what the others spend."""
         return time.monotonic() - self._read_at < TRUSTED_FOR
 
-    def of(self, client: str, period: Period) -> float:
+    def so_far(self, client: str, per: str) -> tuple[Period, float]:
+        """This day or month, and the dollars that the ledger has for it."""
         settled, later = self._reading
+        period = _period(per, int(time.time()) // 86400)
         key = client, period
-        return settled.get(key, 0.0) + later.get(key, 0.0)
+        return period, settled.get(key, 0.0) + later.get(key, 0.0)
 
     def set_wanted(self, wanted: bool) -> None:
         """The ledger is read only while some client has a budget."""
@@ -108,10 +117,10 @@ class Spending:
         if self._recount is None and time.monotonic() >= self._next_recount:
             self._recount = self._count_settled()
         for _ in self._recount or ():
-            if self.is_current:  # otherwise there is nothing to keep current, and the sooner the better
+            if self.is_current():  # otherwise there is nothing to keep current, and the sooner the better
                 break
         began, later = time.monotonic(), Sums()
-        self._add_up(later, self._settled_until, None)
+        self._add_up(later, self._settled_until, _NO_END)
         self._reading = self._settled, later
         if self._writer.is_up:
             self._read_at = began
@@ -133,12 +142,9 @@ class Spending:
             started: int | None = connection.scalar(sa.select(sa.func.min(requests.c.started_ms)).where(is_open))
         return inf if started is None else started / 1000
 
-    def _add_up(self, sums: Sums, start: int, end: int | None) -> None:
-        day = totals.c.minute // sa.literal_column(str(_DAY), sa.Integer)
-        query = sa.select(totals.c.client, day, sa.func.sum(totals.c.cost_usd)).group_by(totals.c.client, day)
-        query = query.where(totals.c.minute >= start, totals.c.cost_usd > 0)
+    def _add_up(self, sums: Sums, start: int, end: int) -> None:
         with self._database.reading() as connection:
-            rows = connection.execute(query if end is None else query.where(totals.c.minute < end)).all()
+            rows = connection.execute(_BY_CLIENT_AND_DAY, {"start": start, "end": end}).all()
         yesterday = int(time.time() // 86400) - 1
         for client, its_day, dollars in rows:
             for per in ("day", "month") if its_day >= yesterday else ("month",):

@@ -91,7 +91,7 @@ class _Process:
         while await self._reload_asked.wait():
             self._reload_asked.clear()
             try:
-                await service.apply(self._read_config())
+                await service.apply(await asyncio.to_thread(self._read_config))  # 10,000 clients take seconds
             except Exception as error:  # whatever it is, the next reload must still be tried
                 service.note_reload(False)
                 cause = str(error) if isinstance(error, ConfigError) else type(error).__name__

@@ -109,9 +109,12 @@ class SharedCounters(Counters):
         with self._in_step(client):
             return super().take(client, limits, claim, now)
 
-    def give_back(self, client: str, claim: Claim | None, cost: int) -> None:
+    def give_back(self, client: str) -> None:
+        self._memory.client_open[self._place][self._rows[client]] -= 1  # our own cell, so it needs no lock
+
+    def settle(self, client: str, claim: Claim, cost: int) -> None:
         with self._in_step(client):
-            super().give_back(client, claim, cost)
+            super().settle(client, claim, cost)
 
     def spent(self, client: str, period: Period, in_ledger: int) -> int:
         with self._in_step(client):

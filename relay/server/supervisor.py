@@ -55,6 +55,7 @@ class Supervisor:
             calls = (channel.call("apply", config) for channel in self._serving)
             for result in await asyncio.gather(*calls, return_exceptions=True):
                 if isinstance(result, Exception) and not isinstance(result, Gone):
+                    self._config = self._config.without_keys_missing_from(config)  # for a worker started later
                     raise result
             self._config = config
 

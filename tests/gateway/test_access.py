@@ -4,6 +4,7 @@ import hashlib
 import re
 import signal
 
+import psutil
 import yaml
 
 from relay.config import Config
@@ -71,6 +72,16 @@ def test_a_reload_never_widens_access_and_a_removed_key_stops_at_once(tmp_path, 
         assert working() == []
         assert reload(relay, {**base, **admin, "clients": {"app": "new"}})
         assert working() == ["new", "admin"]
+
+
+def test_a_worker_started_after_a_refused_reload_does_not_bring_a_key_back(tmp_path, provider):
+    base = {"upstreams": {"a": provider.upstream()}}
+    with Relay(tmp_path, {**base, "clients": {"app": "old"}}, "--workers", 2) as relay:
+        eventually(lambda: relay.log("listening"))
+        assert not reload(relay, base)
+        for worker in psutil.Process(relay.process.pid).children():
+            worker.kill()
+        assert ask(relay, "chat", provider.script(frames("chat")), bearer("old")).status_code == 401
 
 
 def test_the_relays_own_keys_are_known_however_they_are_written():

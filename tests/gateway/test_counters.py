@@ -19,7 +19,7 @@ def test_a_minutes_requests_may_come_at_once_and_then_at_the_rate():
 def test_a_cost_counts_once_whether_or_not_the_ledger_has_it():
     counters, claim = Counters(), Claim(100, MONDAY, in_ledger=10, reserve=50)
     assert counters.take("a", ANYONE, claim, 0) is None
-    counters.give_back("a", claim, 30)
+    counters.settle("a", claim, 30)
     assert [counters.spent("a", MONDAY, in_ledger) for in_ledger in (10, 40, 95, 0)] == [40, 40, 95, 95]
 
 
@@ -28,5 +28,5 @@ def test_a_new_day_starts_from_nothing_and_a_request_counts_in_the_day_it_began(
     assert counters.take("a", ANYONE, late, 0) is None
     assert counters.take("a", ANYONE, late, 0) == Refusal(Limit.RESERVED)
     assert counters.take("a", ANYONE, Claim(100, TUESDAY, 0, 50), 0) is None
-    counters.give_back("a", late, 50)
+    counters.settle("a", late, 50)
     assert counters.spent("a", TUESDAY, 0) == 0

@@ -20,6 +20,7 @@ CLIENTS = {
     "free": {},
     "listed": {"models": ["m", "mini-*"]},
     "hasty": {"requests_per_minute": 3},
+    "rich": {"budget": {"usd": 1000, "per": "month"}},
     "narrow": {"max_open": 2},
     "narrow-socket": {"max_open": 1, "models": ["m"], **A_DOLLAR},
     **dict.fromkeys([*WITH_TOOLS, "unpriced", "crowd", "leaver", "unlucky", "embedder"], A_DOLLAR),
@@ -129,6 +130,14 @@ def test_open_requests_reserve_their_cost_and_that_is_not_called_spent(relay, pr
     refused = [each.result() for each in asking if not each.result().is_success]
     assert (len(script.asked), spent(relay, "crowd")) == (3, 1.2)
     assert {(each.json()["error"]["code"], each.headers["retry-after"]) for each in refused} == {("rate_limited", "1")}
+
+
+def test_far_from_its_budget_a_client_is_charged_as_surely(relay, provider):
+    for _ in range(3):
+        assert ask(relay, "chat", provider.script(GOOD), bearer("rich"), max_tokens=4).is_success
+    eventually(lambda: spent(relay, "rich") == 1.2)
+    surprise = provider.script(frames("chat", " word" * 10_000, split=lambda text: [text]))
+    assert [ask(relay, "chat", surprise, bearer("rich"), max_tokens=4).status_code for _ in range(2)] == [200, 429]
 
 
 def test_leaving_early_is_charged(relay, provider):
