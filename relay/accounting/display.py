@@ -1,5 +1,6 @@
 """Figures and rows as people read them, on the page and in a terminal. What is unknown is a dash, never zero."""
 
+from relay.accounting.totals import is_translated
 from relay.wire.jsonx import Json
 
 UNKNOWN = "-"
@@ -30,12 +31,36 @@ def percent(share: float | None) -> str:
     return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
 
 
-def dollars(amount: float | None, unpriced: int = 0) -> str:
-    """A plus says that attempts of unknown price are left out."""
+def dollars(amount: float | None, unpriced: int = 0, estimated: int = 0) -> str:
+    """A tilde says that it holds an estimate, and a plus that attempts of unknown price are left out."""
     if amount is None:
         return UNKNOWN
     decimals = 4 if 0 < amount < 1 else 2 if amount < 1000 else 0
-    return ("<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.{decimals}f}") + ("+" if unpriced else "")
+    shown = "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.{decimals}f}"
+    return ("~" if estimated and amount else "") + shown + ("+" if unpriced else "")
+
+
+def summed_dollars(figures: Json, name: str = "cost_usd") -> str:
+    return dollars(figures[name], figures["unpriced"], figures["estimated"])
+
+
+def summed_tokens(figures: Json) -> str:
+    return ("~" if figures["estimated"] else "") + compact(figures["input_tokens"] + figures["output_tokens"])
+
+
+def doubts(figures: Json) -> list[str]:
+    """What the marks on these figures mean."""
+    notes = {
+        "estimated": "~ Attempts whose tokens are estimated, since the provider gave no count",
+        "unpriced": "+ Attempts of unknown price, left out of the costs",
+    }
+    return [f"{note}: {figures[name]:,}." for name, note in notes.items() if figures[name]]
+
+
+def cost(row: Json) -> str:
+    """Of a request: all that is known, even if one attempt has no price."""
+    known = [attempt["cost_usd"] for attempt in row["attempts"] if attempt["cost_usd"] is not None]
+    return dollars(sum(known) if known else None, row["unpriced"], row["cost_estimated"])
 
 
 def duration(milliseconds: float | None) -> str:
@@ -48,14 +73,12 @@ def duration(milliseconds: float | None) -> str:
 
 
 def tokens(usage: Json | None) -> str:
-    if usage is None:
-        return UNKNOWN
-    return ("~" if usage["estimated"] else "") + compact(usage["input_tokens"] + usage["output_tokens"])
+    return UNKNOWN if usage is None else summed_tokens(usage)
 
 
 def usage(counts: Json | None) -> str:
     if counts is None:
-        return UNKNOWN
+        return "no usage"
     cached = f" ({counts['cached_tokens']:,} cached)" if counts["cached_tokens"] else ""
     reasoning = f" ({counts['reasoning_tokens']:,} reasoning)" if counts["reasoning_tokens"] else ""
     mark = ", estimated" if counts["estimated"] else ""
@@ -91,6 +114,7 @@ def facts(row: Json) -> list[tuple[str, str]]:
         ("HTTP status", row["http_status"]),
         ("Provider status", row["provider_status"]),
         *_shared_facts(row),
+        ("Cost", _cost_in_words(row, row["attempts"])),
         ("Withheld calls", row["withheld_calls"] or None),
         ("Repaired calls", row["repaired_calls"] or None),
         ("Trace id", row["trace_id"]),
@@ -98,8 +122,25 @@ def facts(row: Json) -> list[tuple[str, str]]:
     )
 
 
-def attempt_facts(attempt: Json) -> list[tuple[str, str]]:
-    return _known(*_shared_facts(attempt), ("Provider's id", attempt["provider_request_id"]))
+def attempt_facts(attempt: Json, row: Json) -> list[tuple[str, str]]:
+    return _known(
+        *_shared_facts(attempt),
+        ("Cost", _cost_in_words(attempt, [attempt])),
+        ("Translated", f"{row['dialect']} to {attempt['dialect']}" if is_translated(attempt, row["dialect"]) else None),
+        ("Provider's id", attempt["provider_request_id"]),
+        *evidence_facts(attempt["evidence"]),
+    )
+
+
+def evidence_facts(evidence: Json | None) -> list[tuple[str, str]]:
+    if not evidence:
+        return []
+    return _known(
+        ("Received", f"{count(evidence.get('frames'))} frames, {count(evidence.get('bytes'))} bytes"),
+        ("Last event", evidence.get("last_event")),
+        ("Final silence", duration(evidence.get("silence_ms"))),
+        ("Headers", ", ".join(f"{name}={value}" for name, value in evidence.get("headers", {}).items()) or None),
+    )
 
 
 def _shared_facts(either: Json) -> list[tuple[str, object]]:
@@ -111,8 +152,17 @@ def _shared_facts(either: Json) -> list[tuple[str, object]]:
         ("First output", duration(either["first_output_ms"])),
         ("Took", duration(either["duration_ms"])),
         ("Tokens", usage(either["usage"])),
-        ("Cost", dollars(either["cost_usd"])),
     ]
+
+
+def _cost_in_words(either: Json, attempts: list[Json]) -> str:
+    known = [each for each in attempts if each["cost_usd"] is not None]
+    unpriced = sum(bool(each["usage"]) and each["cost_usd"] is None for each in attempts)
+    if not known:
+        return "not yet known" if either["outcome"] is None else "no price is known" if unpriced else "no usage"
+    estimated = any(each["cost_usd"] and each["usage"] and each["usage"]["estimated"] for each in known)
+    notes = ["estimated"] * estimated + [f"without {unpriced} of unknown price"] * bool(unpriced)
+    return ", ".join([dollars(sum(each["cost_usd"] for each in known), unpriced, estimated), *notes])
 
 
 def _known(*labelled: tuple[str, object]) -> list[tuple[str, str]]:

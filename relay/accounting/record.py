@@ -186,13 +186,18 @@ def public(columns: Mapping[Any, Any]) -> Json:
     row = {"id": columns["id"], "started_at": rfc3339(columns["started_ms"]), **columns}
     code, message, estimated = row.pop("error_code"), row.pop("error_message"), row.pop("estimated")
     counts = {field: row.pop(field) for field in _USAGE_FIELDS}
-    attempts = row.pop("attempts")
+    stored = row.pop("attempts")
+    attempts = jsonx.loads(stored) if isinstance(stored, str) else stored
+    attempts = [each if "evidence" in each else each | {"dialect": None, "evidence": None} for each in attempts]
+    used = [each for each in attempts if each["usage"]]
     for private in ("started_ms", "troubled", "instance"):
         row.pop(private, None)
     return row | {
         "error": None if code is None else {"code": code, "message": message},
         "usage": None if estimated is None else {**counts, "estimated": bool(estimated)},
-        "attempts": jsonx.loads(attempts) if isinstance(attempts, str) else attempts,
+        "cost_estimated": any(each["usage"]["estimated"] and each["cost_usd"] for each in used),
+        "unpriced": sum(each["cost_usd"] is None for each in used) if row["outcome"] else 0,
+        "attempts": attempts,
     }
 
 

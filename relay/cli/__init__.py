@@ -1,12 +1,12 @@
 """The command line. Each command imports what it needs, so that the others start quickly."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 
-from relay.cli.common import Format, clear_errors
+from relay.cli import reading
+from relay.cli.common import clear_errors
 
 DEFAULT_UPSTREAM = "https://api.openai.com/v1"
 
@@ -20,15 +20,6 @@ app = typer.Typer(
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
-Ledger = Annotated[str | None, typer.Option(metavar="URL", help="The ledger to read: a URL, or an SQLite file.")]
-LedgerConfig = Annotated[Path | None, typer.Option(metavar="FILE", help="Read the ledger that this file names.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help="An age (15m, 24h, 7d), or a UTC date or time.")]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this; written like --since.")]
-Output = Annotated[Format, typer.Option("--format", help="How to print it.")]
-
-
-def _filter(explanation: str) -> Any:
-    return typer.Option(metavar="TEXT", help=explanation)
 
 
 def _print_version(asked: bool) -> None:
@@ -117,91 +108,8 @@ def make_key(name: Annotated[str, typer.Argument(metavar="NAME", help="The clien
     keys.print_new_key(name)
 
 
-@app.command("requests")
-def show_requests(
-    request_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="From x-relay-request-id.")] = None,
-    troubled: Annotated[bool, typer.Option("--troubled", help="Only those not completed at one attempt.")] = False,
-    outcome: Annotated[
-        str | None, _filter("completed, incomplete, truncated, failed, cancelled, rejected or open.")
-    ] = None,
-    reason: Annotated[str | None, _filter("Why the request ended, such as adapter_eof.")] = None,
-    upstream: Annotated[str | None, _filter("The upstream of any attempt.")] = None,
-    model: Annotated[str | None, _filter("The model that the client asked for.")] = None,
-    client: Annotated[str | None, _filter("A name under clients: in the configuration.")] = None,
-    route: Annotated[str | None, _filter("A route's model pattern.")] = None,
-    dialect: Annotated[str | None, _filter("Such as chat, responses or messages.")] = None,
-    transport: Annotated[str | None, _filter("sse, json, websocket or passthrough.")] = None,
-    trace_id: Annotated[str | None, _filter("The trace id of a traceparent header.")] = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=0, max=1_000_000, help="The newest N.")] = 20,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Then print each request as it finishes.")] = False,
-    form: Output = Format.TABLE,
-    ledger: Ledger = None,
-    config: LedgerConfig = None,
-) -> None:
-    """List recent requests, or show one with its attempts."""
-    from relay.cli import requests
-    from relay.cli.following import Follower
-    from relay.cli.ledger import moment, opened
-    from relay.ledger import queries
-
-    try:
-        filters = queries.Filters(
-            outcome=outcome,
-            reason=reason,
-            upstream=upstream,
-            model=model,
-            client=client,
-            route=route,
-            dialect=dialect,
-            transport=transport,
-            trace_id=trace_id,
-            troubled=troubled,
-            since=moment("--since", since),
-            until=moment("--until", until),
-        )
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
-    if request_id is not None and (follow or filters != queries.Filters()):
-        raise typer.BadParameter("an ID goes without filters and --follow")
-    if follow and outcome == "open":
-        raise typer.BadParameter("--follow prints finished requests, so none is open")
-    with clear_errors(), opened(ledger, config) as database:
-        if follow:
-            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-            follower = Follower(database, filters, limit)
-            requests.print_list(follower, follower.backlog, form, following=True)
-        elif request_id is None:
-            rows = queries.newest(database, filters, limit)
-            requests.print_list(rows, rows, form, following=False)
-        elif row := queries.one(database, request_id):
-            requests.print_one(row, form)
-        else:
-            raise SystemExit(f"relay: no request in {database.name} has this id")
-
-
-@app.command("report")
-def show_report(
-    by: Annotated[Literal["upstream", "model", "client", "day"], typer.Option(help="One line for each.")] = "upstream",
-    since: Since = None,
-    until: Until = None,
-    form: Output = Format.TABLE,
-    ledger: Ledger = None,
-    config: LedgerConfig = None,
-) -> None:
-    """Sum up requests, truncation, tokens and cost.
-
-    CUT% is the share of attempts that upstreams cut, and SEEN% the share of requests that clients got cut. SAVED
-    counts requests answered after a lost attempt. WASTED is what cut and failed attempts cost.
-    """
-    from relay.cli import report
-    from relay.cli.ledger import moment, opened
-    from relay.ledger import queries
-
-    period = moment("--since", since), moment("--until", until)
-    with clear_errors(), opened(ledger, config) as database:
-        report.print_report(queries.report(database, by, *period), by, form)
+app.command("requests")(reading.show_requests)
+app.command("report")(reading.show_report)
 
 
 @app.command()

@@ -13,7 +13,7 @@ import typer
 from relay.accounting.record import first_id_at
 from relay.ledger import queries
 from relay.ledger.database import Database, LedgerUnavailable
-from relay.ledger.queries import Filters
+from relay.ledger.filters import Filters
 from relay.wire.jsonx import Json
 
 _PERIOD = 0.5

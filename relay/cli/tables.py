@@ -1,6 +1,8 @@
 """Plain text tables that fit the terminal. In a pipe they keep every column, with one line to a row."""
 
+import json
 import shutil
+import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -23,6 +25,16 @@ class Column(NamedTuple):
 
 def screen_width() -> int | None:
     return shutil.get_terminal_size((0, 0)).columns or None
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    print(json.dumps(value, indent=None if one_line else 2))  # all ASCII, so no control character gets out
+
+
+def print_wrapped(lead: str, text: str) -> None:
+    width = screen_width()
+    lines = textwrap.wrap(text, max(20, width - len(lead)), break_on_hyphens=False) if width else [text]
+    print(lead + f"\n{' ' * len(lead)}".join(lines))
 
 
 class Table:

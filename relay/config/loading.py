@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from relay.config.checks import mistakes
+from relay.config.clients import Budget
 from relay.config.model import Config
 from relay.core.limits import MIB
 from relay.core.masking import Masker
@@ -53,6 +54,23 @@ def ledger_of(path: Path) -> str:
         return _validate(_Expander().expand(data, ())).ledger
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def budgets_of(path: Path) -> dict[str, Budget]:
+    """Reads only the clients' budgets, for the same reason."""
+    try:
+        data = _parse(path)
+        written = data.get("clients") if isinstance(data, dict) else None
+        clients = {
+            name: {"keys": [f"sha256:{number:064x}"], "budget": client.get("budget")}
+            for number, (name, client) in enumerate(written.items() if isinstance(written, dict) else ())
+            if isinstance(client, dict)
+        }
+        data = {"upstreams": {"unused": {"base_url": "http://unused"}}, "clients": clients}
+        config = _validate(_Expander().expand(data, ()))
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return {name: client.budget for name, client in config.clients.items() if client.budget}
 
 
 def for_upstream(url: str, speaks: Sequence[str] = ()) -> Config:

@@ -1,1 +1,1 @@
-"""The request rows, on SQLite or PostgreSQL, from one code."""
+"""The request rows, on SQLite or PostgreSQL, in SQL that both take. `formats.py` describes the tables."""

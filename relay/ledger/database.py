@@ -1,119 +1,105 @@
-"""Opens and migrates a ledger. Everything in which SQLite and PostgreSQL differ is here."""
+"""Opens a ledger, brings it up to date, and lends its connections."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
-from pathlib import Path
 
-import sqlalchemy as sa
+from relay.ledger import formats
+from relay.ledger.connection import Connection, LedgerError, LedgerUnavailable, Unstorable
+from relay.ledger.engines import Engine, Postgres, Sqlite
 
-from relay.ledger import schema
+__all__ = ["Database", "LedgerError", "LedgerUnavailable"]
 
-_MIGRATION_LOCK = 0x72656C6179
-_POSTGRES_PATIENCE = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
-
-
-class LedgerError(Exception):
-    """Waiting will not help."""
-
-
-class LedgerUnavailable(Exception):
-    """It is down, locked or full."""
+_TOO_LONG_TO_INDEX = "54000"
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        self.file: Path | None = None
-        if url.startswith("sqlite:///"):
-            self.file = Path(url.removeprefix("sqlite:///")).expanduser().absolute()
-            self.name, self.placeholder = str(self.file), "?"
-            address = sa.URL.create("sqlite", database=self.name)
-            self._engine = sa.create_engine(address, connect_args={"timeout": 2, "isolation_level": None})
-            return
-        try:
-            address = sa.make_url(url).set(drivername="postgresql+psycopg")
-            address = address.update_query_dict({**_POSTGRES_PATIENCE, **address.query})
-            self._engine = sa.create_engine(address, pool_pre_ping=True, connect_args={"prepare_threshold": None})
-        except ImportError:
-            raise LedgerError("a PostgreSQL ledger needs the postgres extra: pip install '.[postgres]'") from None
-        except (ValueError, sa.exc.ArgumentError):
-            raise LedgerError("ledger: write postgresql://user:password@host:port/database") from None
-        self.name, self.placeholder = f"postgresql://{address.host or ''}/{address.database or ''}", "%s"
+        self._engine: Engine = Sqlite(url) if url.startswith("sqlite:///") else Postgres(url)
+        self.name, self.file = self._engine.name, self._engine.file
+        self._lock = threading.RLock()
+        self._idle: list[Connection] = []
+        self._is_ours_to_make = False
+        self.losses_of_file = 0  # how often the file was deleted, moved or replaced
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.connect() as connection:
+    def reading(self) -> Iterator[Connection]:
+        with self._plain_errors():
+            connection, idle = self._borrow()
+            try:
                 yield connection
-        except (sa.exc.DataError, sa.exc.IntegrityError):
-            raise
-        except sa.exc.SQLAlchemyError as error:  # its own text quotes the statement's values
-            cause = str(getattr(error, "orig", None) or type(error).__name__).partition("\n")[0]
-            raise LedgerUnavailable(f"{self.name}: {cause}") from None
+            except BaseException:
+                connection.close()  # which also ends its transaction
+                raise
+            idle.append(connection)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        with self.reading() as connection, connection.begin():
-            if self.file:
-                connection.exec_driver_sql("PRAGMA synchronous = NORMAL")  # with WAL, safe against a crash
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-
-    def migrate(self) -> None:
-        """Safe when several processes start together: one migrates, and the others wait and find it done."""
-        if self.file:
-            self._prepare_file(self.file)
+    def writing(self) -> Iterator[Connection]:
         with self.reading() as connection:
-            if self._version(connection) == schema.VERSION:
-                return
-        with self.writing() as connection:
-            if not self.file:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            version = self._version(connection)
-            if version is None:
-                self._create(connection)
-            elif version != schema.VERSION and not upgrade(connection):
-                raise LedgerError(f"{self.name} was written by a newer relay")
+            losses = self.losses_of_file
+            for statement in self._engine.begin:
+                connection.run(statement)
+            yield connection
+            connection.run("COMMIT")
+            if self._engine.was_taken_away() or losses != self.losses_of_file:
+                raise LedgerUnavailable(f"{self.name}: the file was taken away during a write")
 
-    def _create(self, connection: sa.Connection) -> None:
-        """A new ledger is made as it is today. Loading Alembic would cost the process a tenth of its memory."""
-        if taken := set(schema.metadata.tables) & set(sa.inspect(connection).get_table_names()):
-            raise LedgerError(f"{self.name} is not a ledger, and already has a table called {min(taken)}")
-        schema.metadata.create_all(connection)
-        connection.execute(sa.insert(schema.version).values(version_num=schema.VERSION))
+    def format(self) -> str | None:
+        """None if this is not a ledger."""
+        with self.reading() as connection:
+            return formats.of(connection, self._engine)
+
+    def migrate(self, *, create: bool = True) -> None:
+        """Safe when several processes start together: one migrates, and the others wait and find it done."""
+        if create:
+            self._is_ours_to_make = True
+            with self._plain_errors(), self._lock:
+                self._let_go_of_a_lost_file()
+                self._engine.prepare()
+        if self.format() != formats.LATEST:
+            with self.writing() as connection:
+                formats.upgrade(connection, self._engine)
+
+    def follow_path(self) -> None:
+        """If the file is no longer at its path, opens the one that is. Only a relay that serves makes a new one."""
+        with self._lock:
+            if self._let_go_of_a_lost_file() and self._is_ours_to_make:
+                self.migrate()
 
     def close(self) -> None:
-        self._engine.dispose()
+        with self._lock:
+            idle, self._idle = self._idle, []  # a connection that is in use goes back to the old list
+            for connection in idle:
+                connection.close()
+            self._engine.close()
 
-    def _prepare_file(self, file: Path) -> None:
+    def _borrow(self) -> tuple[Connection, list[Connection]]:
+        with self._lock:
+            self.follow_path()
+            idle = self._idle
+            connection = idle.pop() if idle else self._engine.connect() if self.file else None
+        if connection and self._engine.is_sound(connection):
+            return connection, idle
+        if connection:
+            connection.close()
+        return self._engine.connect(), idle  # outside the lock, since a server may take seconds to answer
+
+    def _let_go_of_a_lost_file(self) -> bool:
+        if not self._engine.was_taken_away():
+            return False
+        self.close()
+        self.losses_of_file += 1
+        return True
+
+    @contextlib.contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        driver = self._engine.driver
         try:
-            if not file.exists():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.touch(0o600)
-        except OSError as error:
-            raise LedgerError(f"{file} cannot be created: {error.strerror}. Set ledger: to a writable path") from None
-        try:
-            with self.reading() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-        except LedgerUnavailable as error:
-            if any(cause in str(error) for cause in ("not a database", "unable to open", "readonly")):
-                raise LedgerError(str(error)) from None
-            raise
-
-    @staticmethod
-    def _version(connection: sa.Connection) -> str | None:
-        if not sa.inspect(connection).has_table(schema.version.name):
-            return None
-        return connection.execute(sa.select(schema.version)).scalar()
-
-
-def upgrade(connection: sa.Connection, revision: str = "head") -> bool:
-    """Runs the migrations. Returns False if the ledger's version is not among them."""
-    from alembic import command, config, util
-
-    settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    try:
-        command.upgrade(settings, revision)
-    except util.CommandError:
-        return False
-    return True
+            yield
+        except (driver.DataError, driver.IntegrityError) as error:
+            raise Unstorable(type(error).__name__) from None
+        except driver.Error as error:  # its later lines can quote the statement's values
+            if getattr(error, "sqlstate", None) == _TOO_LONG_TO_INDEX:
+                raise Unstorable(type(error).__name__) from None
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise LedgerUnavailable(f"{self.name}: {cause}") from None

@@ -8,10 +8,7 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
 from relay.ledger.database import Database, LedgerUnavailable
-from relay.ledger.schema import requests, totals
 from relay.ledger.writer import Writer
 from relay.telemetry.logs import log
 
@@ -22,13 +19,6 @@ _DAY = 1440  # minutes, as the totals count time
 _SLICE = 360  # minutes that one step of a recount sums
 _LATE = 2  # minutes that a row may be on its way to a working ledger
 _NO_END = 2**31 - 1
-
-_ITS_DAY = totals.c.minute // sa.literal_column(str(_DAY), sa.Integer)
-_BY_CLIENT_AND_DAY = (
-    sa.select(totals.c.client, _ITS_DAY, sa.func.sum(totals.c.cost_usd))
-    .where(totals.c.minute >= sa.bindparam("start"), totals.c.minute < sa.bindparam("end"), totals.c.cost_usd > 0)
-    .group_by(totals.c.client, _ITS_DAY)
-)
 
 
 class Period(NamedTuple):
@@ -137,14 +127,16 @@ class Spending:
         self._recount, self._next_recount = None, time.monotonic() + _RECOUNT_EVERY
 
     def _oldest_open_start(self) -> float:
-        is_open = requests.c.instance.is_not(None) & requests.c.outcome.is_(None)
+        query = "SELECT MIN(started_ms) FROM requests WHERE instance IS NOT NULL AND outcome IS NULL"
         with self._database.reading() as connection:
-            started: int | None = connection.scalar(sa.select(sa.func.min(requests.c.started_ms)).where(is_open))
+            started: int | None = connection.value(query)
         return inf if started is None else started / 1000
 
     def _add_up(self, sums: Sums, start: int, end: int) -> None:
+        query = f"""SELECT client, minute / {_DAY}, SUM(cost_usd) FROM totals
+            WHERE minute >= ? AND minute < ? AND cost_usd > 0 GROUP BY client, minute / {_DAY}"""
         with self._database.reading() as connection:
-            rows = connection.execute(_BY_CLIENT_AND_DAY, {"start": start, "end": end}).all()
+            rows = connection.rows(query, start, end)
         yesterday = int(time.time() // 86400) - 1
         for client, its_day, dollars in rows:
             for per in ("day", "month") if its_day >= yesterday else ("month",):

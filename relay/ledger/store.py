@@ -4,24 +4,36 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import sqlalchemy as sa
-
-from relay.accounting.record import Row, first_id_at
-from relay.accounting.totals import COUNTS, DOLLARS, increments
-from relay.core.verdict import CRASHED, Outcome
+from relay.accounting.record import Row, first_id_at, storable
+from relay.accounting.totals import AMOUNTS
+from relay.core.verdict import ANSWERED, CRASHED
+from relay.ledger import rollups, sums
+from relay.ledger.connection import Connection, in_parts, marks
 from relay.ledger.database import Database
-from relay.ledger.schema import instances, requests, totals
 from relay.wire import jsonx
 
 SILENT_FOR_DEAD = 20.0
-_ROWS_PER_STATEMENT = (128, 16, 1)  # few shapes, so that each stays prepared
 _PURGED_AT_ONCE = 5000
-_AMOUNTS = (*COUNTS, *DOLLARS)
+_LONGEST_PROVIDER_ID = 256  # PostgreSQL cannot index a long text
+_LOSS_COLUMNS = (
+    *("id", "number", "upstream", "model", "client", "outcome", "reason", "status", "provider_request_id"),
+    *("duration_ms", "silence_ms", "frames", "bytes"),
+)
+
+
+def _upsert(table: str, key: Sequence[str], others: Sequence[str], new_value: str = "excluded.{0}") -> str:
+    updates = ", ".join(f"{name} = {new_value.format(name)}" for name in others)
+    conflict = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
+    return f"INSERT INTO {table} ({', '.join((*key, *others))}) VALUES {{}} {conflict}"
+
+
+_WRITE_REQUESTS = _upsert("requests", ["id"], (*Row._fields[1:], "instance", "provider_request_id"))
+_WRITE_LOSSES = _upsert("losses", _LOSS_COLUMNS[:2], _LOSS_COLUMNS[2:])
+_ADD_TO_TOTALS = _upsert("totals", ("minute", *sums.TOTALLED_BY), AMOUNTS, "totals.{0} + excluded.{0}")
+_WRITE_INSTANCE = _upsert("instances", ["id"], ("host", "pid", "seen_ms", "batch"))
 
 
 class Store:
@@ -30,81 +42,83 @@ class Store:
         self._id = secrets.token_hex(8)
         self._host = socket.gethostname()
 
-    def write(self, batch: int, rows: Sequence[Row]) -> None:
-        """Writing the same batch again changes nothing, since a commit can succeed without our hearing so."""
+    def write(self, rows: Sequence[Row]) -> None:
+        """Writing a finished row again changes nothing, since a commit can succeed without our hearing so."""
         with self._database.writing() as connection:
-            if self._advance(connection, batch):
-                self._upsert(connection, requests, [self._values(row) for row in rows])
-                self._upsert(connection, totals, _sums(rows))
+            rollups.lock(connection, min((row.started_ms // 60_000 for row in rows if row.outcome), default=None))
+            connection.insert(_WRITE_INSTANCE, [(self._id, self._host, os.getpid(), int(time.time() * 1000), 0)])
+            if known := _finished_already(connection, rows):
+                rows = [row for row in rows if row.id not in known]
+            finished = [row for row in rows if row.outcome]
+            totals = sums.add_rows(sums.empty(), finished, _key_in_totals)
+            connection.insert(_WRITE_REQUESTS, [self._values(row) for row in rows])
+            connection.insert(_WRITE_LOSSES, [loss for row in finished if row.troubled for loss in _losses(row)])
+            connection.insert(_ADD_TO_TOTALS, [(*key, *amounts) for key, amounts in totals.items()])
 
     def mark_crashed(self) -> None:
         """If a process that was taken for dead goes on to finish a request, its row replaces this one."""
         with self._database.writing() as connection:
+            rollups.lock(connection)
             silent_since = (time.time() - SILENT_FOR_DEAD) * 1000
-            for other in connection.execute(sa.select(instances).where(instances.c.id != self._id)).all():
-                if other.seen_ms < silent_since or (other.host == self._host and not _is_running(other.pid)):
-                    connection.execute(sa.delete(instances).where(instances.c.id == other.id))
-            orphaned = requests.c.instance.is_not(None) & requests.c.instance.not_in(sa.select(instances.c.id))
-            connection.execute(
-                sa.update(requests)
-                .where(orphaned, requests.c.instance != self._id, requests.c.outcome.is_(None))
-                .values(outcome=CRASHED.outcome.value, reason=CRASHED.reason, status=CRASHED.status, troubled=True)
-                .values(error_code=CRASHED.code, error_message=CRASHED.message)
+            others = connection.rows("SELECT id, host, pid, seen_ms FROM instances WHERE id != ?", self._id)
+            for other, host, pid, seen_ms in others:
+                if seen_ms < silent_since or (host == self._host and not _is_running(pid)):
+                    connection.run("DELETE FROM instances WHERE id = ?", other)
+            connection.run(
+                """UPDATE requests
+                SET outcome = ?, reason = ?, status = ?, error_code = ?, error_message = ?, troubled = true
+                WHERE instance IS NOT NULL AND outcome IS NULL
+                AND instance != ? AND instance NOT IN (SELECT id FROM instances)""",
+                *(CRASHED.outcome.value, CRASHED.reason, CRASHED.status, CRASHED.code, CRASHED.message, self._id),
             )
+
+    def roll_up(self) -> bool:
+        """Returns whether there is more to do."""
+        with self._database.writing() as connection:
+            return rollups.advance(connection, time.time())
 
     def purge(self, before: float) -> bool:
         """Deletes a bounded number of old rows. Returns whether there may be more."""
-        old = sa.select(requests.c.id).where(requests.c.id < first_id_at(before)).limit(_PURGED_AT_ONCE)
+        minute = int(before // 60)
+        first_kept = first_id_at(minute * 60)
         with self._database.writing() as connection:
-            connection.execute(sa.delete(totals).where(totals.c.minute < int(before // 60)))
-            return connection.execute(sa.delete(requests).where(requests.c.id.in_(old))).rowcount == _PURGED_AT_ONCE
-
-    def _advance(self, connection: sa.Connection, batch: int) -> bool:
-        mine = instances.c.id == self._id
-        written = connection.execute(sa.select(instances.c.batch).where(mine).with_for_update()).scalar()
-        if written is not None and written >= batch:
-            return False
-        self._upsert(connection, instances, [(self._id, self._host, os.getpid(), int(time.time() * 1000), batch)])
-        return True
+            rollups.lock(connection)
+            rollups.purge(connection, minute)
+            query = f"SELECT id FROM requests WHERE id < ? ORDER BY id LIMIT 1 OFFSET {_PURGED_AT_ONCE}"
+            next_time = connection.value(query, first_kept)
+            for table in ("requests", "losses"):
+                connection.run(f"DELETE FROM {table} WHERE id < ?", next_time or first_kept)
+            return next_time is not None
 
     def _values(self, row: Row) -> tuple[Any, ...]:
-        return (*row[:-1], jsonx.dumps(row.attempts).decode(), None if row.outcome else self._id)
-
-    def _upsert(self, connection: sa.Connection, table: sa.Table, values: Sequence[Sequence[Any]]) -> None:
-        """Many rows to a statement: for each, the driver gives up the interpreter lock and waits to get it back."""
-        done = 0
-        for size in _ROWS_PER_STATEMENT:
-            while len(values) - done >= size:
-                statement = _upsert_sql(table, size, self._database.placeholder)
-                connection.exec_driver_sql(statement, tuple(chain.from_iterable(values[done : done + size])))
-                done += size
+        provider_id = None  # those of the other attempts are in `losses`
+        for attempt in row.attempts:
+            if attempt["outcome"] is None or attempt["outcome"] in ANSWERED:
+                provider_id = _provider_id(attempt)
+        return (*row[:-1], jsonx.dumps(row.attempts).decode(), None if row.outcome else self._id, provider_id)
 
 
-@lru_cache
-def _upsert_sql(table: sa.Table, rows: int, placeholder: str) -> str:
-    """Both databases take this text as it is."""
-    names, keys = table.columns.keys(), table.primary_key.columns.keys()
-    values = ", ".join([f"({', '.join([placeholder] * len(names))})"] * rows)
-    base = "totals.{0} + " if table is totals else ""
-    updates = ", ".join(f"{name} = {base.format(name)}excluded.{name}" for name in names if name not in keys)
-    conflict = f"ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {updates}"
-    return f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {values} {conflict}"
+def _finished_already(connection: Connection, rows: Sequence[Row]) -> set[str]:
+    query = "SELECT id FROM requests WHERE instance IS NULL AND id IN "
+    parts = in_parts([row.id for row in rows])
+    return {each for ids in parts for each in connection.column(query + marks(len(ids)), *ids)}
 
 
-def _sums(rows: Iterable[Row]) -> list[tuple[Any, ...]]:
-    """Sorted, so that replicas lock the totals in one order."""
-    sums: dict[tuple[int, str, str, str], dict[str, float]] = {}
-    for row in rows:
-        if row.outcome is None:
-            continue
-        minute, model = row.started_ms // 60_000, "" if row.outcome == Outcome.REJECTED else row.model or ""
-        current, amounts = None, {}
-        for upstream, name, amount in increments(row):
-            if upstream is not current:
-                current, key = upstream, (minute, upstream, model, row.client or "")
-                amounts = sums.get(key) or sums.setdefault(key, dict.fromkeys(_AMOUNTS, 0))
-            amounts[name] += amount
-    return [(*key, *sums[key].values()) for key in sorted(sums)]
+def _key_in_totals(row: Row, upstream: str) -> sums.Key:
+    return row.started_ms // 60_000, upstream, sums.totalled_model(row), row.client or ""
+
+
+def _losses(row: Row) -> Iterator[tuple[Any, ...]]:
+    for number, attempt in enumerate(row.attempts, 1):
+        if attempt["outcome"] is not None and attempt["outcome"] not in ANSWERED:
+            facts = attempt | (attempt["evidence"] or {}) | {"provider_request_id": _provider_id(attempt)}
+            facts |= {"id": row.id, "number": number, "model": row.model, "client": row.client}
+            yield tuple(map(facts.get, _LOSS_COLUMNS))
+
+
+def _provider_id(attempt: jsonx.Json) -> str | None:
+    given = attempt["provider_request_id"]
+    return given and storable(given[:_LONGEST_PROVIDER_ID])
 
 
 def _is_running(pid: int) -> bool:

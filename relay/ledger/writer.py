@@ -1,16 +1,16 @@
 """Writes rows in batches on a thread of its own, so that no request waits for the ledger."""
 
+import contextlib
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-import sqlalchemy as sa
-
 from relay.accounting.record import Row
 from relay.core.verdict import Outcome
 from relay.ledger.database import Database, LedgerError, LedgerUnavailable
+from relay.ledger.spill import Spill, rows_in
 from relay.ledger.store import SILENT_FOR_DEAD, Store
 from relay.telemetry.logs import log
 
@@ -18,6 +18,7 @@ MOST_QUEUED = 100_000
 DROP_CAUSES = ("queue_full", "refusal_flood", "unwritable_row", "shutdown")
 _BATCH = 2048
 _PERIOD = 0.2
+_START_PATIENCE = 4.0  # a big ledger's upgrade goes on behind the traffic
 _UPKEEP_PERIOD = SILENT_FOR_DEAD / 4
 
 
@@ -27,9 +28,12 @@ class Writer:
         self._store = Store(database)
         self._lock = threading.Lock()
         self._queue: dict[str, Row] = {}  # by id, so that a finished row replaces its open one
-        self._in_flight: list[list[Row]] = []  # kept exactly as they are until they are known to be written
-        self._batch = 1
+        self._in_flight: list[Row] = []  # until they are known to be written
+        self._spill = Spill(database)
+        self._first_try_over = threading.Event()
+        self._hopeless: LedgerError | None = None
         self._ready = False
+        self._noted_losses_of_file = 0
         self._next_upkeep = 0.0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ledger", daemon=True)
@@ -40,15 +44,16 @@ class Writer:
 
     @property
     def queued(self) -> int:
-        return len(self._queue) + sum(map(len, self._in_flight))
+        return len(self._queue) + len(self._in_flight)
 
     def start(self) -> None:
         """Raises LedgerError if the ledger can never work. One that is merely down is waited for."""
-        try:
-            self._work()
-        except LedgerUnavailable as error:
-            self._note_down(error)
         self._thread.start()
+        if not self._first_try_over.wait(_START_PATIENCE):
+            self._note_down(LedgerUnavailable(f"{self._database.name}: it is still being opened or upgraded"))
+        if self._hopeless:
+            self._stopping.set()
+            raise self._hopeless
 
     def add(self, rows: Iterable[Row]) -> None:
         with self._lock:
@@ -62,34 +67,52 @@ class Writer:
 
     def unwritten(self, request_id: str) -> Row | None:
         with self._lock:
-            in_flight = (row for batch in self._in_flight for row in batch if row.id == request_id)
+            in_flight = (row for row in self._in_flight if row.id == request_id)
             return self._queue.get(request_id) or next(in_flight, None)
 
     def stop(self, patience: float) -> None:
+        """What cannot be written in time goes to a file, which the next relay reads in."""
         self._stopping.set()
         self._thread.join(patience)
-        self.dropped["shutdown"] += self.queued
+        with self._lock:
+            left = [*{**{row.id: row for row in self._in_flight}, **self._queue}.values()]
+        try:
+            if left:
+                log.warning("ledger_rows_set_aside", rows=len(left), file=str(self._spill.save(left)))
+        except OSError:
+            self.dropped["shutdown"] += len(left)
         self._log_drops()
 
     def _run(self) -> None:
-        while not (self._stopping.is_set() and not self.queued):
-            if self.is_up:
-                self._stopping.wait(_PERIOD)
-            else:
-                time.sleep(2 * _PERIOD)
+        while True:
+            is_last_round = self._stopping.is_set()
             try:
                 self._work()
             except Exception as error:  # whatever it is, the rows stay queued
-                self._note_down(error)
+                if isinstance(error, LedgerError) and not self._first_try_over.is_set():
+                    self._hopeless = error
+                else:
+                    self._note_down(error)
+            self._first_try_over.set()
+            if is_last_round and not self.queued:
+                break
+            if self.is_up:
+                self._stopping.wait(_PERIOD if self._next_upkeep else 0.02)
+            else:
+                time.sleep(2 * _PERIOD)
         self._database.close()
 
     def _work(self) -> None:
         if not self._ready:
             self._database.migrate()
             self._ready = True
+        self._database.follow_path()
+        if self._noted_losses_of_file != self._database.losses_of_file:
+            self._noted_losses_of_file = self._database.losses_of_file
+            log.warning("ledger_file_taken_away", file=self._database.name, note="rows go to the file now at this path")
         while self._in_flight or self._queue:
             self._write_next()
-            if len(self._queue) < _BATCH and not self._in_flight:
+            if len(self._queue) < _BATCH:
                 break
         if time.monotonic() >= self._next_upkeep or not self.is_up:
             self._upkeep()
@@ -100,28 +123,42 @@ class Writer:
     def _write_next(self) -> None:
         if not self._in_flight:
             with self._lock:
-                self._in_flight = [[self._queue.pop(key) for key in list(islice(self._queue, _BATCH))]]
-        rows, rest = self._in_flight[0], self._in_flight[1:]
+                self._in_flight = [self._queue.pop(key) for key in list(islice(self._queue, _BATCH))]
+        self._write(self._in_flight)
+        self._in_flight = []
+
+    def _write(self, rows: list[Row]) -> None:
         try:
-            self._store.write(self._batch, rows)
-        except (sa.exc.DataError, sa.exc.IntegrityError, ValueError, OverflowError):
+            self._store.write(rows)
+        except (ValueError, OverflowError, TypeError, KeyError):
             if len(rows) > 1:  # one bad row must not lose its batch
-                rest = [rows[: len(rows) // 2], rows[len(rows) // 2 :], *rest]
+                self._write(rows[: len(rows) // 2])
+                self._write(rows[len(rows) // 2 :])
             else:
-                self.dropped["unwritable_row"] += 1
-        self._batch += 1
-        self._in_flight = rest
+                self.dropped["unwritable_row"] += len(rows)
 
     def _upkeep(self) -> None:
         self._log_drops()
-        self._store.write(self._batch, ())
-        self._batch += 1
+        self._store.write(())  # a sign of life
+        self._read_spill()
         self._store.mark_crashed()
         more = self.retention_days is not None and self._store.purge(time.time() - self.retention_days * 86400)
-        self._next_upkeep = time.monotonic() + (0 if more else _UPKEEP_PERIOD)
+        more |= self._store.roll_up()
+        self._next_upkeep = 0 if more else time.monotonic() + _UPKEEP_PERIOD
+
+    def _read_spill(self) -> None:
+        """Several relays may read one file at once, since a row that is written twice counts once."""
+        for path in self._spill.files():
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                lines = rows_in(path)
+                while batch := list(islice(lines, _BATCH)):
+                    self.dropped["unwritable_row"] += batch.count(None)
+                    self._write([row for row in batch if row and row.outcome])
+                path.unlink()
+                log.info("ledger_rows_read_in", file=str(path))
 
     def _note_down(self, error: Exception) -> None:
-        self._batch += not self._in_flight  # a sign of life may have been written under this number
+        self._ready = False  # it may come back empty
         self._log_drops()
         if self.is_up:
             self.is_up = False

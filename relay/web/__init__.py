@@ -1,15 +1,21 @@
 """Everything outside /v1: probes, metrics, the status page and its JSON."""
 
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from anyio.to_thread import run_sync
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from relay.core.verdict import Rejection
 from relay.gateway import Gateway
-from relay.ledger.database import LedgerUnavailable
-from relay.web.api import Api, json_response
-from relay.web.pages import Pages
+from relay.ledger.database import LedgerError, LedgerUnavailable
+from relay.web.api import Api, admin_route, json_response
+
+if TYPE_CHECKING:
+    from relay.web.pages import Pages
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -25,9 +31,26 @@ def build_site(gateway: Gateway) -> Starlette:
         return Response(await gateway.metrics_text(), media_type=_METRICS_TYPE)
 
     routes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
-    routes += (*Api(gateway).routes(), *Pages(gateway).routes())
-    handlers = {Rejection: _refused, LedgerUnavailable: _ledger_down, 404: _not_found}
+    routes += (*Api(gateway).routes(), *_page_routes(gateway))
+    handlers = {Rejection: _refused, LedgerUnavailable: _ledger_down, LedgerError: _ledger_down, 404: _not_found}
     return Starlette(routes=routes, exception_handlers=handlers)  # type: ignore[arg-type]
+
+
+def _page_routes(gateway: Gateway) -> list[Route]:
+    @cache
+    def pages() -> "Pages":
+        from relay.web.pages import Pages  # only now: most relays never show a page, and need not hold it in memory
+
+        return Pages(gateway)
+
+    async def page(name: str, request: Request) -> Response:
+        return await (await run_sync(pages)).answer(name, request)
+
+    async def to_the_page(request: Request) -> Response:
+        return RedirectResponse(f"relay/?{request.query_params}".removesuffix("?"))
+
+    shown = (admin_route(gateway, f"/relay/{name}", partial(page, name)) for name in ("", "request", "cuts", "export"))
+    return [Route("/", to_the_page), Route("/relay", to_the_page), *shown]
 
 
 async def _refused(_: Request, rejection: Rejection) -> Response:

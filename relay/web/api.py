@@ -13,22 +13,22 @@ from relay.accounting.record import public
 from relay.core.verdict import Rejection
 from relay.gateway import Gateway
 from relay.ledger import queries
-from relay.ledger.queries import TEXT_FILTERS, Filters
+from relay.ledger.filters import TEXT_FILTERS, Filters, parse_time
 from relay.upstream.headers import ClientHeaders
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-READERS = 3  # at once, so that slow queries never take all the connections that the ledger's writer shares
+READERS = 3  # at once, so that slow queries never take many threads or connections
+PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _MOST_PER_PAGE = 1000
 _PARAMETERS = (*TEXT_FILTERS, "troubled", "since", "until", "before", "limit")
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-    return Response(jsonx.dumps(value), status, headers, "application/json")
+    return Response(jsonx.dumps(value), status, PRIVATE, "application/json")
 
 
 def admin_route(gateway: Gateway, path: str, endpoint: Endpoint) -> Route:
@@ -76,7 +76,7 @@ class Api:
             if given.get("troubled", "true") not in ("true", "false"):
                 raise ValueError("troubled must be true or false")
             chosen: Json = {name: given[name] for name in TEXT_FILTERS if name in given}
-            chosen |= {name: queries.parse_time(given[name]) for name in ("since", "until") if name in given}
+            chosen |= {name: parse_time(given[name]) for name in ("since", "until") if name in given}
             filters = Filters(**chosen, troubled=given.get("troubled") == "true")
         except ValueError as error:
             raise Rejection(400, "invalid_filter", f"Bad query: {error}.") from None

@@ -17,8 +17,12 @@ class Span(NamedTuple):
     tick_format: str
     name: str
 
+    @property
+    def seconds(self) -> int:
+        return self.steps * self.minutes_per_step * 60
+
     def step_starts(self, now: float) -> range:
-        """The last step is the one in progress."""
+        """The last step is the one in progress, and the span holds only the end of the first."""
         seconds = self.minutes_per_step * 60
         last = int(now // seconds) * seconds
         return range(last - self.steps * seconds, last + 1, seconds)
@@ -27,7 +31,8 @@ class Span(NamedTuple):
 SPANS = {
     "1h": Span(60, 1, 10, "%H:%M", "hour"),
     "24h": Span(96, 15, 16, "%H:%M", "24 hours"),
-    "7d": Span(84, 120, 12, "%b %d", "7 days"),
+    "7d": Span(42, 240, 6, "%b %d", "7 days"),
+    "30d": Span(60, 720, 10, "%b %d", "30 days"),
 }
 
 

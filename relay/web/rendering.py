@@ -1,54 +1,41 @@
-"""Turns a template into a response that can run no script and load nothing."""
+"""Turns a template into a response that runs only its own script and loads nothing from elsewhere."""
 
 import base64
 import hashlib
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import jinja2
 from starlette.responses import HTMLResponse, Response
 
-from relay.accounting import display
-
-if TYPE_CHECKING:
-    import jinja2
+from relay.accounting import display, totals
+from relay.web.api import PRIVATE
+from relay.web.chart import SPANS
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_STYLE, _SCRIPT = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("style.css", "script.js"))
+
+
+def _only(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+_HEADERS = PRIVATE | {
+    "content-security-policy": f"default-src 'none'; style-src {_only(_STYLE)}; script-src {_only(_SCRIPT)}; "
+    "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "referrer-policy": "no-referrer",
+}
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_TEMPLATES),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.globals.update(show=display, is_translated=totals.is_translated, spans=SPANS, style=_STYLE, script=_SCRIPT)
 
 
 def render(template: str, status: int, context: dict[str, Any]) -> Response:
     """It blocks."""
-    return HTMLResponse(_environment().get_template(template).render(context), status, _headers())
-
-
-@cache
-def _environment() -> "jinja2.Environment":
-    import jinja2  # only now: most relays never show a page, and need not hold it in memory
-
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        auto_reload=False,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(show=display, style=_style())
-    return environment
-
-
-@cache
-def _style() -> str:
-    return (_TEMPLATES / "style.css").read_text(encoding="utf-8")
-
-
-@cache
-def _headers() -> dict[str, str]:
-    digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
-    return {
-        "content-security-policy": f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-        "cache-control": "no-store",
-        "referrer-policy": "no-referrer",
-        "x-content-type-options": "nosniff",
-    }
+    return HTMLResponse(_ENVIRONMENT.get_template(template).render(context), status, _HEADERS)

@@ -2,49 +2,42 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
-from urllib.parse import urlencode
 
+from relay.accounting import exports, ticket
+from relay.accounting.totals import combined
+from relay.core.verdict import Outcome
 from relay.gateway import Gateway
-from relay.ledger import queries
-from relay.ledger.queries import Filters
-from relay.web import chart
+from relay.ledger import budgets, cuts, losses, queries, reports
+from relay.web import chart, trouble
 from relay.web.api import page_of
+from relay.web.choices import Choices
 from relay.wire.jsonx import Json
 
+TABLES = ("requests", "upstream", "client", "model", "reasons", "budgets")
+
 _REQUESTS_PER_PAGE = 25
-
-
-class Choices(NamedTuple):
-    """The overview's query string. Empty means not chosen."""
-
-    span: str = "1h"
-    troubled: str = ""
-    upstream: str = ""
-    before: str = ""
-    live: str = ""
-
-    def link(self, **changes: str) -> str:
-        chosen = self._asdict() | {"before": ""} | changes
-        return "./?" + urlencode({name: value for name, value in chosen.items() if value})
+_CHARTED = {"upstream": "truncation_rate", "client": "client_truncation_rate", "failed": "client_error_rate"}
+_TRENDS = {"upstream": "truncation_rate", "failed": "error_rate"}
 
 
 def overview(gateway: Gateway, choices: Choices) -> Json:
-    span = chart.SPANS[choices.span]
-    starts = span.step_starts(time.time())
-    by_step: defaultdict[int, list[Json]] = defaultdict(list)
-    by_upstream: defaultdict[str | None, dict[int, Json]] = defaultdict(dict)
-    for cell in queries.timeline(gateway.database, starts[0], span.minutes_per_step):
-        by_step[cell["at"]].append(cell)
-        by_upstream[cell["upstream"]][cell["at"]] = cell
-    upstreams = _upstreams(by_upstream, starts)
-    filters = Filters(troubled=bool(choices.troubled), upstream=choices.upstream or None)
-    rows, next_before = page_of(gateway, filters, _REQUESTS_PER_PAGE, choices.before)
+    database, filters, span = gateway.database, choices.for_figures(), chart.SPANS[choices.span]
+    starts = span.step_starts(choices.now)
+    cells = reports.timeline(database, filters, span.minutes_per_step)
+    by_step, by_upstream = _grouped(cells, "at"), _grouped(cells, "upstream")
+    spending = reports.report(database, ["client", "model"], filters)
+    rows, next_before = page_of(gateway, choices.for_list(), _REQUESTS_PER_PAGE, choices.given["before"])
     return {
-        "total": queries.combined(upstreams),
-        "chart": _chart(span, starts, [queries.combined(by_step[start]) for start in starts]),
-        "upstreams": upstreams,
+        "is_new": not rows and queries.first_start(database) is None,
+        "outage": trouble.outage(database),
+        "total": combined(cells),
+        "chart": _chart(span, starts, [combined(by_step[start]) for start in starts]),
+        "upstreams": _upstreams(by_upstream, starts),
+        "reasons": losses.reasons(database, filters),
+        "spending": {name: _costliest_first(_grouped(spending, name)) for name in ("client", "model")},
+        "budgets": _budgets(gateway, choices),
         "rows": rows,
         "next_before": next_before,
     }
@@ -52,32 +45,77 @@ def overview(gateway: Gateway, choices: Choices) -> Json:
 
 def request(row: Json) -> Json:
     elapsed = row["duration_ms"]
+    age = time.time() - datetime.fromisoformat(row["started_at"]).timestamp()
     if row["outcome"] is None:
-        elapsed = (time.time() - datetime.fromisoformat(row["started_at"]).timestamp()) * 1000
+        elapsed = age * 1000
     known_ends = (attempt["started_ms"] + (attempt["duration_ms"] or 0) for attempt in row["attempts"])
     elapsed = max(1, elapsed or 0, *known_ends)
-    return {"row": row, "elapsed": elapsed, "bars": chart.attempt_bars(row, elapsed)}
+    span = next((name for name, each in chart.SPANS.items() if age < each.seconds), None)
+    return {"row": row, "elapsed": elapsed, "bars": chart.attempt_bars(row, elapsed), "span_with_it": span}
+
+
+def tickets(gateway: Gateway, choices: Choices) -> list[Json]:
+    found = cuts.by_upstream(gateway.database, choices.for_figures())
+    return [each | {"text": ticket.text(each), "sentences": ticket.pattern_sentences(each)} for each in found]
+
+
+def table_as_csv(gateway: Gateway, choices: Choices, table: str) -> Iterator[str]:
+    """Whole, where the page shows only the first lines."""
+    database, filters = gateway.database, choices.for_figures()
+    if table == "requests":
+        return exports.of_requests(queries.every(database, choices.for_list()))
+    if table == "reasons":
+        return exports.csv_lines(losses.REASON_COLUMNS, losses.reasons(database, filters))
+    if table == "budgets":
+        return exports.csv_lines(budgets.COLUMNS, _budgets(gateway, choices))
+    return exports.csv_lines((table, *combined([])), reports.report(database, [table], filters))
+
+
+def filter_options(gateway: Gateway, choices: Choices) -> Json:
+    """An upstream that is no longer configured can still be chosen by its link."""
+    return {"upstream": {*gateway.config.upstreams, choices.given["upstream"]} - {""}, "outcome": (*Outcome, "open")}
+
+
+def _grouped(lines: list[Json], name: str) -> defaultdict[object, list[Json]]:
+    groups = defaultdict[object, list[Json]](list)
+    for line in lines:
+        groups[line[name]].append(line)
+    return groups
+
+
+def _costliest_first(groups: dict[object, list[Json]]) -> list[Json]:
+    lines = [{"name": name, **combined(each)} for name, each in groups.items()]
+    return sorted(lines, key=lambda line: (-(line["cost_usd"] or 0), -line["requests"]))
+
+
+def _budgets(gateway: Gateway, choices: Choices) -> list[Json]:
+    clients = gateway.config.clients.items()
+    wanted = {name: each.budget for name, each in clients if each.budget and choices.given["client"] in ("", name)}
+    return budgets.standing(gateway.database, wanted)
 
 
 def _chart(span: chart.Span, starts: range, steps: list[Json]) -> Json:
-    upstream, client = ([step[name] for step in steps] for name in ("truncation_rate", "client_truncation_rate"))
-    top = chart.ceiling(upstream + client)
+    rates = {kind: [step[name] for step in steps] for kind, name in _CHARTED.items()}
+    top = chart.ceiling([rate for each in rates.values() for rate in each])
     moments = (time.strftime("%b %d %H:%M", time.gmtime(start)) for start in starts)
     return {
         "top": top,
-        "upstream": chart.curve(upstream, top),
-        "client": chart.curve(client, top),
+        "curves": {kind: chart.curve(each, top) for kind, each in rates.items()},
         "ticks": chart.ticks(span, starts),
         "steps": list(zip(moments, steps, strict=True)),
     }
 
 
-def _upstreams(cells: dict[str | None, dict[int, Json]], starts: range) -> list[Json]:
+def _upstreams(cells: dict[object, list[Json]], starts: range) -> list[Json]:
     """The worst first. Their trends share one scale, so that they can be compared."""
-    rates = {name: [steps.get(at, {}).get("truncation_rate") for at in starts] for name, steps in cells.items()}
-    top = chart.ceiling([rate for each in rates.values() for rate in each])
-    upstreams = [
-        {"name": name, "trend": chart.curve(rates[name], top), **queries.combined(list(steps.values()))}
-        for name, steps in cells.items()
-    ]
-    return sorted(upstreams, key=lambda each: (-(each["truncation_rate"] or 0), -each["attempts"]))
+    top = chart.ceiling([cell[name] for each in cells.values() for cell in each for name in _TRENDS.values()])
+    upstreams = []
+    for upstream, its_cells in cells.items():
+        steps = {cell["at"]: cell for cell in its_cells}
+        rates = {kind: [steps.get(at, {}).get(name) for at in starts] for kind, name in _TRENDS.items()}
+        trends = {kind: chart.curve(each, top) for kind, each in rates.items()}
+        if upstream:
+            upstreams.append({"name": upstream, "trends": trends, **combined(its_cells)})
+    return sorted(
+        upstreams, key=lambda each: (-(each["cuts"] + each["errors"]) / (each["attempts"] or 1), each["name"])
+    )

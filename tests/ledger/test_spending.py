@@ -56,11 +56,11 @@ def test_sums_follow_long_requests_and_midnight(ledger_url, monkeypatch):
 
     assert not spending.is_current()
     early = {"2027-02-28 23:59": 1, "2027-03-01 00:00": 2, "2027-03-19 23:59": 4, "2027-03-20 00:00": 8}
-    store.write(1, [*(row(when, "a", dollars) for when, dollars in early.items()), row("2027-03-20 21:00", "b", None)])
+    store.write([*(row(when, "a", dollars) for when, dollars in early.items()), row("2027-03-20 21:00", "b", None)])
     assert read() == [8, 14, 0, 0] and spending.is_current()
-    store.write(2, [row("2027-03-20 21:00", "b", 16), row("2027-03-20 23:58", "a", 32)])
+    store.write([row("2027-03-20 21:00", "b", 16), row("2027-03-20 23:58", "a", 32)])
     assert read() == [40, 46, 16, 16]
     now = moment("2027-03-21 00:01")
-    store.write(3, [row("2027-03-21 00:00", "a", 64)])
+    store.write([row("2027-03-21 00:00", "a", 64)])
     assert read() == [64, 110, 0, 16]
     database.close()

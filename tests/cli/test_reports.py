@@ -1,54 +1,29 @@
 """`relay requests`, `relay report` and /relay/requests, on both databases."""
 
 import contextlib
-import csv
-import io
-import itertools
 import json
 import signal
 import subprocess
 import time
 import unicodedata
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
-import sqlalchemy as sa
 from typer.testing import CliRunner
 
-from relay.accounting.record import Record, first_id_at
 from relay.cli import app
 from relay.cli.following import Follower
-from relay.core.verdict import PASSED, Cut, Failure, Outcome, Rejection, Verdict, failed, truncated
-from relay.ledger import queries, schema
-from relay.ledger.database import Database, LedgerUnavailable
-from relay.ledger.queries import Filters
+from relay.core.verdict import PASSED, Outcome, Rejection, Verdict
+from relay.ledger import queries
+from relay.ledger.database import LedgerUnavailable
+from relay.ledger.filters import Filters
 from relay.ledger.store import Store
-from relay.model.usage import Usage
 from tests.kit import streams
+from tests.kit.ledgers import CUT, DAY, ERROR, NOON, OVERTAKEN, STOP, Ledger, cells, evidence, row
 from tests.kit.processes import QUICK, RELAY, Relay, clean_environment, cli, eventually, free_port
 
-NOON = datetime(2025, 3, 1, 12, tzinfo=UTC).timestamp()
-DAY = 86400
-STOP, CUT = Verdict(Outcome.COMPLETED, "stop"), truncated(Cut.EOF)
-ERROR = failed(Failure.UPSTREAM_ERROR, 500, "It broke.")
 HOSTILE = "=cmd|[bold red]x[/]\x1b]0;title\x07\x9b2J\u202e\nline"
-
-
-def row(at, *attempts, model="m", client="app", verdict=None, is_open=False, **fields):
-    """Each attempt is (upstream, verdict, cost). Those that got an answer used 100 and 10 tokens."""
-    record = Record("chat", "sse", "/v1/chat/completions")
-    record.started_at, record.id = at, first_id_at(at) + "0" * 10
-    record.model, record.client, record.route = model, client, "*"
-    for upstream, ending, cost in attempts:
-        attempt = record.begin_attempt(upstream, model, "failover" if record.attempts else "first")
-        attempt.verdict, attempt.cost, attempt.ended = ending, cost, attempt.started + 0.25
-        if ending is not PASSED and ending.outcome is not Outcome.FAILED:
-            record.usage = attempt.usage = Usage(100, 0, 10, estimated=not ending.answered)
-    if not is_open:
-        record.verdict, record.ended = verdict or attempts[-1][1], record.started + 0.5
-    for name, value in fields.items():
-        setattr(record, name, value)
-    return record.to_row()
 
 
 ROWS = {
@@ -71,6 +46,8 @@ FILTERED = [
     ({"outcome": "open", "troubled": "true"}, ""),
     ({"reason": "adapter_eof"}, "cut"),
     ({"upstream": "main"}, "open failed cut saved plain"),
+    ({"lost": "adapter_eof"}, "cut saved"),
+    ({"lost": "adapter_eof", "upstream": "backup"}, ""),
     ({"upstream": "MAIN"}, ""),
     ({"upstream": "%"}, ""),
     ({"upstream": "backup", "model": "m", "client": "app"}, "saved"),
@@ -89,31 +66,9 @@ FILTERED = [
 ]
 
 
-class Ledger:
-    def __init__(self, url):
-        self.url, self.database = url, Database(url)
-        self.database.migrate()
-        self._store, self._batches = Store(self.database), itertools.count(1)
-
-    def write(self, *rows):
-        self._store.write(next(self._batches), rows)
-
-    def run(self, *arguments, columns=""):
-        result = CliRunner().invoke(app, [*arguments, "--ledger", self.url], env={"COLUMNS": str(columns)})
-        assert result.exit_code == 0, result.output or result.exception
-        return result.stdout
-
-    def json(self, *arguments):
-        return json.loads(self.run(*arguments, "--format", "json"))
-
-    def csv(self, *arguments):
-        return list(csv.DictReader(io.StringIO(self.run(*arguments, "--format", "csv"))))
-
-
 @pytest.fixture
 def empty(ledger_url):
-    ledger = Ledger(ledger_url)
-    with contextlib.closing(ledger.database):
+    with Ledger(ledger_url) as ledger:
         yield ledger
 
 
@@ -125,11 +80,6 @@ def ledger(empty):
 
 def names(rows):
     return " ".join(NAMES[each["id"]] for each in rows)
-
-
-def cells(table):
-    heading, *lines = (line.split() for line in table.partition("\n\n")[0].splitlines())
-    return {line[0]: dict(zip(heading, line, strict=False)) for line in lines}
 
 
 def test_the_command_filters(ledger):
@@ -161,7 +111,7 @@ def test_requests_as_a_table_and_as_csv(ledger):
     piped = ledger.run("requests")
     assert len(piped.splitlines()) == 1 + len(ROWS)
     assert "main: adapter_eof > backup: stop" in next(line for line in piped.splitlines() if saved in line)
-    assert (cells(piped)[saved]["COST"], cells(piped)[unpriced]["COST"]) == ("$2.25", "-")
+    assert (cells(piped)[saved]["COST"], cells(piped)[unpriced]["COST"]) == ("~$2.25", "-")
     narrow = ledger.run("requests", columns=80)
     assert cells(narrow)[saved].items() >= {"DATE": "2025-03-01", "UPSTREAM": "backup", "OUTCOME": "completed"}.items()
     assert "\n    main: adapter_eof > backup: stop\n" in narrow
@@ -198,6 +148,12 @@ def test_the_report_blames_the_upstream_that_cut(ledger):
         "output_tokens": 30,
         "reasoning_tokens": 0,
         "unpriced": 0,
+        "estimated": 2,
+        "hedges": 0,
+        "overtaken": 0,
+        "translated": 0,
+        "error_rate": 0.25,
+        "client_error_rate": 0.333333,
         "truncation_rate": 0.5,
         "client_truncation_rate": 0.333333,
         "cost_usd": 1.75,
@@ -206,8 +162,8 @@ def test_the_report_blames_the_upstream_that_cut(ledger):
     assert (groups["backup"]["saved"], groups["backup"]["wasted_usd"]) == (0, 0)
     assert (groups[None]["requests"], groups[None]["truncation_rate"]) == (1, None)
     table = cells(ledger.run("report"))
-    assert table["main"].items() >= {"CUT%": "50.0%", "SAVED": "1", "TOKENS": "330", "WASTED": "$0.7500"}.items()
-    assert table["TOTAL"].items() >= {"REQUESTS": "7", "CUT%": "28.6%", "COST": "$3.75+"}.items()
+    assert table["main"].items() >= {"CUT%": "50.0%", "SAVED": "1", "TOKENS": "~330", "WASTED": "~$0.7500"}.items()
+    assert table["TOTAL"].items() >= {"REQUESTS": "7", "CUT%": "28.6%", "COST": "~$3.75+"}.items()
     exported = {each["upstream"]: each for each in ledger.csv("report")}
     assert exported["main"] == {name: str(value) for name, value in groups["main"].items()}
 
@@ -231,9 +187,105 @@ def test_the_report_groups_and_bounds(ledger):
     assert requests("day", "--since", "2025-03-01T12:01", "--until", "2025-03-01T12:03") == {"2025-03-01": 2}
 
 
+def test_the_report_takes_several_names_and_every_filter(ledger):
+    def costs(by, *options):
+        groups = ledger.json("report", "--by", by, *options)
+        return {" ".join(str(each[name]) for name in by.split(",")): each["cost_usd"] for each in groups}
+
+    assert costs("client,model") == {"app None": None, "app llama": None, "app m": 3.25, "batch m": 0.5}
+    assert costs("day,client", "--model", "m") == {"2025-03-01 app": 3.25, "2025-03-01 batch": 0.5}
+    assert costs("month,upstream", "--upstream", "backup") == {"2025-03 backup": 2.0}
+    assert costs("upstream", "--troubled") == {"None": None, "backup": 2.0, "main": 0.75}
+    assert costs("outcome", "--upstream", "main", "--dialect", "chat") == {"completed": 1.25, "truncated": 0.5}
+    assert costs("client", "--since", "2025-03-01T12:00:00.5", "--until", "2025-03-01T12:02:00.5") == {
+        "app": 2.25,
+        "batch": 0.5,
+    }
+    assert ledger.csv("report", "--by", "client", "--by", "model") == ledger.csv("report", "--by", "client, model")
+    for filters, expected in FILTERED:
+        if not filters.keys() & {"upstream", "troubled"} and not {"open", "nope"} & {*filters.values()}:
+            options = [f"--{name.replace('_', '-')}={value}" for name, value in filters.items()]
+            counted = sum(each["requests"] for each in ledger.json("report", *options))
+            assert counted == len(set(expected.split()) - {"open"}), filters
+
+
+def test_days_are_those_of_the_time_zone_even_when_its_clocks_change(empty):
+    times = ("03-09T04:59:59", "03-09T05:00:00", "03-10T03:59:59", "03-10T04:00:00", "04-01T03:00:00")
+    empty.write(*(row(datetime.fromisoformat(f"2025-{at}Z").timestamp(), ("main", STOP, 1.0)) for at in times))
+    empty.roll_up()
+
+    def requests(by, *options):
+        groups = empty.json("report", "--by", by, "--tz", "America/New_York", *options)
+        return {each[by]: each["requests"] for each in groups}
+
+    assert requests("day") == {"2025-03-08": 1, "2025-03-09": 2, "2025-03-10": 1, "2025-03-31": 1}
+    assert requests("month") == {"2025-03": 5}
+    assert requests("client", "--since", "2025-03-09", "--until", "2025-03-10") == {"app": 2}
+
+
+def test_days_and_months_have_names(empty):
+    today = datetime.combine(datetime.now(zone := ZoneInfo("Asia/Kathmandu")).date(), datetime.min.time(), zone)
+    month = today.replace(day=1)
+    starts = {"today": today, "yesterday": today - timedelta(1), "month": month}
+    starts["last-month"] = (month - timedelta(1)).replace(day=1)
+    times = {start.timestamp() + offset for start in starts.values() for offset in (-0.5, 0)}
+    empty.write(*(row(at, ("main", STOP, 1.0)) for at in times))
+    for word, start in starts.items():
+        (found,) = empty.json("report", "--since", word, "--tz", "Asia/Kathmandu")
+        assert found["requests"] == sum(at >= start.timestamp() for at in times), word
+
+
+def test_budgets_are_shown_with_what_is_left(empty, tmp_path):
+    now, config = time.time(), tmp_path / "relay.yaml"
+    config.write_text(f"""
+        ledger: {empty.url}
+        upstreams: {{main: {{base_url: "http://127.0.0.1/v1", api_key: "${{NO_SUCH_KEY}}"}}}}
+        clients:
+          free: ${{NO_SUCH_KEY}}
+          app: {{keys: ["${{NO_SUCH_KEY}}"], budget: {{usd: 10, per: day}}}}
+          batch: {{keys: ["${{NO_SUCH_KEY}}"], budget: {{usd: 2, per: month}}}}
+          idle: {{keys: ["${{NO_SUCH_KEY}}"], budget: {{usd: 5, per: day}}}}
+        """)
+    empty.write(
+        row(now, ("main", CUT, 0.5), ("backup", STOP, 2.0)),
+        row(now + 0.001, ("main", STOP, 3.0), client="batch"),
+        row(now - DAY, ("main", STOP, 7.0)),
+        row(now - 32 * DAY, ("main", STOP, 7.0), client="batch"),
+    )
+    lines = empty.json("report", "--budgets", "--config", config)
+    assert [(each["client"], each["spent_usd"], each["left_usd"], each["estimated"]) for each in lines] == [
+        ("batch", 3, 0, 0),
+        ("app", 2.5, 7.5, 1),
+        ("idle", 0, 5, 0),
+    ]
+    assert [each["left_usd"] for each in empty.csv("report", "--budgets", "--client", "app", "--config", config)] == [
+        "7.5"
+    ]
+    table = cells(empty.run("report", "--config", config).split("\n\n")[2])
+    assert table["app"].items() >= {"BUDGET": "$10.00", "PER": "day", "USED": "25.0%", "LEFT": "~$7.50"}.items()
+
+
+def test_a_cost_says_what_it_estimates_and_what_it_leaves_out(empty):
+    raced = row(NOON, ("local", OVERTAKEN, None), ("main", CUT, 0.5, {"kind": "hedge", "evidence": evidence()}))
+    exact = row(NOON + 1, ("backup", STOP, 2.0, {"dialect": "messages"}), client="other")
+    empty.write(raced, exact, unused := row(NOON + 2, ("main", ERROR, None)))
+    for listed in (empty.json("requests"), empty.csv("requests")):
+        marks = [(str(each["cost_estimated"]).lower(), int(each["unpriced"])) for each in listed]
+        assert marks == [("false", 0), ("false", 0), ("true", 1)]
+    assert [each["COST"] for each in cells(empty.run("requests")).values()] == ["-", "$2.00", "~$0.5000+"]
+    request, first, second = empty.run("requests", raced.id).split("\n\n")
+    assert "~$0.5000+, estimated, without 1 of unknown price" in request and "no price is known" in first
+    assert "3 frames, 600 bytes" in second and "chat to messages" in empty.run("requests", exact.id)
+    assert "no usage" in (shown := empty.run("requests", unused.id)) and "no price" not in shown
+    report = empty.run("report", "--by", "client")
+    assert cells(report)["app"].items() >= {"TOKENS": "~220", "COST": "~$0.5000+", "HEDGES": "1"}.items()
+    assert cells(report)["other"].items() >= {"TOKENS": "110", "COST": "$2.00", "TRANSLATED": "1"}.items()
+    assert "gave no count: 2." in report and "left out of the costs: 1." in report
+
+
 def test_a_crashed_request_is_reported_as_failed(ledger):
     with ledger.database.writing() as connection:
-        connection.execute(sa.delete(schema.instances))
+        connection.run("DELETE FROM instances")
     Store(ledger.database).mark_crashed()
     (main,) = (each for each in ledger.json("report") if each["upstream"] == "main")
     assert (main["requests"], main["failed"], main["cost_usd"]) == (4, 2, 1.75)
@@ -298,7 +350,9 @@ def test_following_loses_nothing_to_an_outage(empty, monkeypatch):
     assert [each["id"] for each in follower.poll()] == [finished.id]
 
 
-@pytest.mark.parametrize("form", ["table", "json", "csv"])
+@pytest.mark.parametrize(
+    ("ledger_url", "form"), [("sqlite", "table"), ("postgresql", "json"), ("sqlite", "csv")], indirect=["ledger_url"]
+)
 def test_follow_prints_live_traffic_until_interrupted(ledger_url, tmp_path, faults, form):
     config = {"upstreams": {"faults": {"base_url": f"{faults.url}/v1"}}, "ledger": ledger_url}
     output = tmp_path / "output"
@@ -314,7 +368,7 @@ def test_follow_prints_live_traffic_until_interrupted(ledger_url, tmp_path, faul
     with Relay(tmp_path, config | {"policy": {**QUICK, "idle_timeout": 120}}) as relay, output.open("w") as file:
         first = finish("healthy")
         command = [*RELAY, "requests", "--follow", "--format", form, "--config", relay.config_file]
-        environment = clean_environment(PYTHONUNBUFFERED="")
+        environment = clean_environment(PYTHONUNBUFFERED="", COLUMNS="")
         with subprocess.Popen(command, stdout=file, stderr=subprocess.PIPE, env=environment) as process:
             try:
                 eventually(lambda: first in output.read_text(), 60)
@@ -368,6 +422,10 @@ def test_mistakes_get_a_message(tmp_path):
         (["requests", "--follow", "--outcome", "open", *named], "finished requests"),
         (["requests", "--outcome", "fine", *named], "must be one of"),
         (["report", "--since", "soon", *named], "write an age"),
+        (["report", "--by", "client,colour", *named], "one or more of"),
+        (["report", "--tz", "../Mars", *named], "write a time zone"),
+        (["report", "--cuts", "--by", "day", *named], "only one of"),
+        (["report", "--budgets", *named], "needs --config"),
         (["report", "--config", "relay.yaml", *named], "not both"),
         (["report", "--config", f"{tmp_path}/none.yaml"], "cannot be read"),
         (["report", "--ledger", f"{tmp_path}/notes"], "not a database"),

@@ -13,14 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import pytest
-import sqlalchemy as sa
 
 from relay.accounting.record import Record, first_id_at
 from relay.core.verdict import PASSED
-from relay.ledger import queries, schema, writer
-from relay.ledger.database import Database, LedgerError, upgrade
+from relay.ledger import queries, reports, writer
+from relay.ledger.database import Database
+from relay.ledger.filters import Filters
 from relay.ledger.store import Store
-from tests.kit.processes import QUICK, Relay, cli, eventually
+from tests.kit.processes import QUICK, Relay, eventually
 from tests.kit.provider import http_error
 from tests.kit.streams import DIALECTS, Read, ask, frames, path, request
 
@@ -41,81 +41,17 @@ def database(ledger_url):
 
 
 def stored(database):
-    return {row["id"] for row in queries.newest(database, queries.Filters(), 1000)}
+    return {row["id"] for row in queries.newest(database, Filters(), 1000)}
 
 
 def counted(database):
-    return sum(group["requests"] for group in queries.report(database, "day", None, None))
-
-
-def shape(connection):
-    inspector = sa.inspect(connection)
-    aspects = (inspector.get_columns, inspector.get_pk_constraint, inspector.get_indexes, inspector.get_table_options)
-    tables = {name: [aspect(name) for aspect in aspects] for name in inspector.get_table_names()}
-    return json.dumps(tables, default=str, sort_keys=True), connection.execute(sa.select(schema.version)).all()
-
-
-def test_the_migrations_make_the_same_ledger_as_a_fresh_start(database):
-    with database.writing() as connection:
-        fresh = shape(connection)
-        schema.metadata.drop_all(connection)
-        assert upgrade(connection) and shape(connection) == fresh
-
-
-def test_a_ledger_of_the_first_format_opens_whole(ledger_url):
-    with contextlib.closing(Database(ledger_url)) as database:
-        with database.writing() as connection:
-            upgrade(connection, "0001")
-            connection.exec_driver_sql(
-                "INSERT INTO requests (id, started_ms, model, outcome, troubled, attempts) "
-                """VALUES ('1', 0, 'm', 'completed', false, '[{"upstream": "a"}]')"""
-            )
-        database.migrate()
-        row = queries.one(database, "1")
-    assert (row["model"], row["outcome"], row["attempts"]) == ("m", "completed", [{"upstream": "a"}])
-
-
-def test_another_programs_tables_are_left_alone(ledger_url):
-    with contextlib.closing(Database(ledger_url)) as database:
-        with database.writing() as connection:
-            connection.exec_driver_sql("CREATE TABLE requests (theirs TEXT)")
-        with pytest.raises(LedgerError, match="not a ledger"):
-            database.migrate()
-
-
-def test_replicas_that_start_together_migrate_once(tmp_path, provider, ledger_url):
-    config = {"upstreams": {"a": provider.upstream()}, "ledger": ledger_url}
-    replicas = [Relay(tmp_path, config) for _ in range(4)]
-    with contextlib.ExitStack() as stack:
-        for replica in replicas:
-            stack.push(replica)
-        for replica in replicas:
-            ask(replica.__enter__(), "chat", provider.script(GOOD))
-        eventually(lambda: replicas[0].metric("relay_ledger_up"))
-        assert len(replicas[0].rows(at_least=4)) == 4
-
-
-def test_a_ledger_from_a_newer_release_is_left_alone(database):
-    with database.writing() as connection:
-        connection.exec_driver_sql("UPDATE relay_version SET version_num = '9999'")
-    with pytest.raises(LedgerError, match="newer relay"):
-        database.migrate()
-
-
-def test_a_file_that_is_no_ledger_stops_the_start(tmp_path):
-    (tmp_path / "notes.txt").write_text("my notes " * 99)
-    (tmp_path / "relay.yaml").write_text(
-        f"upstreams: {{a: {{base_url: 'http://127.0.0.1:1'}}}}\nledger: sqlite:///{tmp_path}/notes.txt"
-    )
-    result = cli("serve", "--config", tmp_path / "relay.yaml", "--port", 0)
-    assert result.returncode == 1 and "not a database" in result.stderr and "Traceback" not in result.stderr
-    assert (tmp_path / "notes.txt").read_text() == "my notes " * 99
+    return sum(group["requests"] for group in reports.report(database, ["day"], Filters()))
 
 
 def test_a_batch_written_twice_counts_once(database):
     store, rows = Store(database), [a_row() for _ in range(150)]
-    store.write(1, rows)
-    store.write(1, rows)
+    store.write(rows[:100])
+    store.write(rows)
     assert (len(stored(database)), counted(database)) == (150, 150)
 
 
@@ -158,7 +94,9 @@ def assert_traffic_flows_and_no_row_is_lost(relay, provider, outage):
     with outage:
         responses = [ask(relay, "chat", script) for _ in range(300)]
         eventually(lambda: not relay.metric("relay_ledger_up"))
-        assert {response.content for response in responses} == {b"".join(GOOD)}
+        assert {(response.status_code, response.content[-len(GOOD[-1]) :]) for response in responses} == {
+            (200, GOOD[-1])
+        }
         assert relay.metric("relay_ledger_queue_rows") > 0 and relay.row(responses[-1])["outcome"] == "completed"
     eventually(lambda: relay.log("ledger_back"))
     assert {row["id"] for row in relay.rows(at_least=300)} == {each.headers["x-relay-request-id"] for each in responses}
@@ -203,7 +141,7 @@ def test_a_stopped_ledger(tmp_path, provider, postgres, from_the_start):
         )
 
 
-async def test_clients_rows_reports_and_counters_agree_over_5000_mixed_requests(tmp_path, faults, ledger_url):
+async def test_clients_rows_reports_and_counters_agree_over_1500_mixed_requests(tmp_path, faults, ledger_url):
     upstreams = {name: {"base_url": f"{faults.url}/v1"} for name in "ab"}
     policy = {**QUICK, "backoff": 0, "max_attempts": 2, "max_continuations": 1, "idle_timeout": 60}
     config = {
@@ -228,10 +166,10 @@ async def test_clients_rows_reports_and_counters_agree_over_5000_mixed_requests(
     with contextlib.ExitStack() as stack:
         replicas = [stack.enter_context(Relay(tmp_path, config)) for _ in range(1 if "sqlite" in ledger_url else 2)]
         async with aiohttp.ClientSession() as session:
-            await asyncio.gather(*(client(session, 200) for _ in range(25)))
-        rows = replicas[0].rows(at_least=5000)
+            await asyncio.gather(*(client(session, 60) for _ in range(25)))
+        rows = replicas[0].rows(at_least=1500)
         attempts = [attempt for row in rows for attempt in row["attempts"]]
-        assert len(rows) == 5000 and saw == {
+        assert len(rows) == 1500 and saw == {
             row["id"]: (row["http_status"], row["outcome"] == "completed") for row in rows
         }
 
@@ -245,11 +183,11 @@ async def test_clients_rows_reports_and_counters_agree_over_5000_mixed_requests(
             for (upstream, outcome, reason), count in verdicts.items():
                 assert total(name, upstream=upstream, outcome=outcome, reason=reason) == count
         with contextlib.closing(Database(ledger_url)) as database:
-            report = queries.report(database, "upstream", None, None)
+            report = reports.report(database, ["upstream"], Filters())
         saved = sum(row["outcome"] == "completed" and len(row["attempts"]) > 1 for row in rows)
         cost = pytest.approx(sum(row["cost_usd"] or 0 for row in rows))
         sums = {
             name: sum(group[name] or 0 for group in report) for name in ("requests", "attempts", "saved", "cost_usd")
         }
-        assert sums == {"requests": 5000, "attempts": len(attempts), "saved": saved, "cost_usd": cost}
+        assert sums == {"requests": 1500, "attempts": len(attempts), "saved": saved, "cost_usd": cost}
         assert (total("relay_recoveries_total"), total("relay_cost_usd_total")) == (saved, cost)

@@ -1,6 +1,6 @@
 """Times what an operator reads from a big ledger, and how long an open stream waits meanwhile.
 
-python -m bench.big_ledger [--ledger URL] [--rows N] [--reuse]
+python -m bench.speed.big_ledger [--ledger URL] [--rows N] [--reuse]
 """
 
 import argparse
@@ -21,6 +21,7 @@ from relay.accounting.record import Record, Row, first_id_at
 from relay.core.verdict import CANCELLED, Cut, Failure, Outcome, Verdict, failed, truncated
 from relay.ledger import queries
 from relay.ledger.database import Database
+from relay.ledger.filters import Filters
 from relay.ledger.store import Store
 from relay.model.usage import Usage
 from tests.kit.processes import Relay, cli, faults
@@ -81,9 +82,9 @@ def made_up_verdict(chance: random.Random, upstream: str) -> Verdict:
 
 def fill(database: Database, rows: int) -> None:
     store, chance, start = Store(database), random.Random(1), time.time() - SPAN
-    for batch, first in enumerate(range(0, rows, BATCH), 1):
+    for first in range(0, rows, BATCH):
         numbers = range(first, min(rows, first + BATCH))
-        store.write(batch, [made_up_row(chance, start + SPAN * number / rows) for number in numbers])
+        store.write([made_up_row(chance, start + SPAN * number / rows) for number in numbers])
 
 
 class OpenStream:
@@ -173,7 +174,7 @@ def main() -> None:
         url = options.ledger or f"sqlite:///{folder}/ledger.db"
         with contextlib.closing(Database(url)) as database:
             database.migrate()
-            if bool(queries.newest(database, queries.Filters(), 1)) != options.reuse:
+            if bool(queries.newest(database, Filters(), 1)) != options.reuse:
                 parser.error("give an empty ledger, or --reuse with one that an earlier run filled")
             if not options.reuse:
                 print(f"Wrote {options.rows:,} rows in {timed(partial(fill, database, options.rows)):.0f} s.")

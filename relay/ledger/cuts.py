@@ -1,0 +1,56 @@
+"""Gathers what is known of an upstream's cuts in a period."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime
+
+from relay.accounting import patterns
+from relay.accounting.record import rfc3339
+from relay.core.verdict import Cut, Outcome
+from relay.ledger import losses, queries, reports
+from relay.ledger.database import Database
+from relay.ledger.filters import Filters
+from relay.wire.jsonx import Json
+
+_EXAMINED = 2000
+_EXAMPLES = 10
+
+
+def by_upstream(database: Database, filters: Filters) -> list[Json]:
+    """One entry for each upstream that cut an answer, the one with most cuts first."""
+    groups = sorted(reports.report(database, ["upstream"], filters), key=lambda group: -group["cuts"])
+    return [_of(database, group, replace(filters, upstream=group["upstream"])) for group in groups if group["cuts"]]
+
+
+def _of(database: Database, figures: Json, filters: Filters) -> Json:
+    reasons: Counter[str] = Counter()
+    for each in losses.reasons(database, filters):
+        if each["outcome"] == Outcome.TRUNCATED:
+            reasons[each["reason"]] += each["attempts"]
+    cuts = losses.newest_cuts(database, filters, _EXAMINED)
+    since = queries.first_start(database) if filters.since is None else filters.since
+    return {
+        **{name: figures[name] for name in ("upstream", "attempts", "cuts", "truncation_rate")},
+        "since": rfc3339(int(max(0, since or 0)) * 1000).replace(".000", ""),
+        "until": rfc3339(int(min(time.time() + 1, filters.until or time.time() + 1)) * 1000).replace(".000", ""),
+        "reasons": dict(reasons.most_common()),
+        "examined": len(cuts),
+        # The relay's own timeout ends a stall, so stalls all look alike and say nothing about the provider's limits.
+        "patterns": patterns.among([cut for cut in cuts if cut["reason"] != Cut.STALL]),
+        "examples": _examples(database, sorted(cuts, key=lambda cut: not cut["provider_request_id"])[:_EXAMPLES]),
+    }
+
+
+def _examples(database: Database, cuts: list[Json]) -> list[Json]:
+    rows = {row["id"]: row for row in queries.by_ids(database, {cut["id"] for cut in cuts})}
+    examples = []
+    for cut in cuts:
+        if row := rows.get(cut["id"]):
+            attempt = row["attempts"][cut["number"] - 1]
+            sent_ms = round(datetime.fromisoformat(row["started_at"]).timestamp() * 1000) + attempt["started_ms"]
+            facts = ("provider_request_id", "model", "reason", "duration_ms", "evidence")
+            examples.append(
+                {"id": row["id"], "started_at": rfc3339(sent_ms), **{name: attempt[name] for name in facts}}
+            )
+    return examples
