@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -26,6 +27,13 @@ def require(program, name):
 def provider():
     with Provider() as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def start_shared(tmp_path_factory):
+    """Starts a relay that lives until the file's last test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda config: stack.enter_context(Relay(tmp_path_factory.mktemp("relay"), config))
 
 
 @pytest.fixture(scope="session")

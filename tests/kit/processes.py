@@ -20,6 +20,14 @@ QUICK = {"backoff": 0.01, "cooldown": 0, "retry_budget": None, "idle_timeout": 2
 QUICK |= {"max_attempts": 4, "max_continuations": 0, "hedge_after": None}
 
 
+def route(model, upstreams, **policy):
+    return {"model": model, "targets": [{"upstream": name} for name in upstreams], "policy": policy}
+
+
+def attempts(row, *fields):
+    return [tuple(attempt[field] for field in fields) for attempt in row["attempts"]]
+
+
 def free_port():
     """Below the ports that the kernel hands out, so that no other test's connection takes it before it is used."""
     while True:

@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 import uuid
+import weakref
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -47,6 +48,7 @@ class Asked:
     body: bytes
     port: int
     closed: threading.Event = field(default_factory=threading.Event)
+    at: float = field(default_factory=time.monotonic)
 
     @property
     def upstream(self):
@@ -181,12 +183,13 @@ class Provider(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.scripts = {}
+        self._connections = weakref.WeakSet()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -195,6 +198,15 @@ class Provider(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.socket.close()
+
+    def process_request(self, request, client_address):
+        self._connections.add(request)
+        super().process_request(request, client_address)
+
+    def close_idle_connections(self):
+        for connection in list(self._connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def handle_error(self, *_):
         pass  # the relay hangs up on purpose

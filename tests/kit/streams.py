@@ -67,6 +67,13 @@ def chunk(delta=None, reason=None, index=0, **more):
     return frame({"id": "c", "choices": [{"index": index, "delta": delta or {}, "finish_reason": reason, **more}]})
 
 
+def stream_error(dialect, **error):
+    """The frame in which a provider of this dialect reports an error."""
+    if dialect == "responses":
+        return frame({"type": "response.failed", "response": {"id": "resp_1", "status": "failed", "error": error}})
+    return frame({"type": "error", "error": error} if dialect == "messages" else {"error": error})
+
+
 def edited(stream, edit):
     """The stream with each event replaced by `edit(event)`, or dropped where that gives None."""
     events = filter(None, map(edit, Read.of(b"".join(stream)).events))

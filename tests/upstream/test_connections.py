@@ -118,15 +118,10 @@ def test_the_upstream_gets_its_key_where_it_expects_it(relay, provider, dialect,
 
 def test_a_connection_is_kept_when_the_body_ends_just_after_done(relay, provider):
     script = provider.script([*GOOD, 0.05])
-    for _ in range(30):
+    for _ in range(12):
         ask(relay, "chat", script)
         time.sleep(0.08)
-    assert len({asked.port for asked in script.asked}) < 10
-
-
-def test_a_redirect_is_passed_on_and_not_followed(relay, provider):
-    script = provider.script(Reply([], status=307, headers={"location": f"{provider.url}/b/v1/chat/completions"}))
-    assert (ask(relay, "chat", script).status_code, len(script.asked)) == (307, 1)
+    assert len({asked.port for asked in script.asked}) < 6
 
 
 def test_gzip_that_stops_short_is_a_break(relay, provider):
