@@ -16,7 +16,7 @@ class Lockstep:
     def __init__(self, dialect, tokens, model="m", pause=0.0):
         frames = payloads.answer(dialect, tokens)
         first = len(streams.until(frames, ' w0"'))
-        self.request = http_request(streams.path(dialect), dumps(streams.request(dialect, model)))
+        self.request = http_request(streams.path(dialect), dumps(payloads.request(dialect, model)))
         self.opening = STREAM_HEAD + chunks(frames[:first])
         self.steps = [chunks([frame]) for frame in frames[first : first + tokens - 1]]
         self.steps.append(chunks(frames[first + tokens - 1 :]) + LAST_CHUNK)

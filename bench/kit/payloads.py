@@ -1,6 +1,7 @@
 """Requests and answers of a chosen size."""
 
 import base64
+import json
 import random
 
 from relay.wire.jsonx import dumps
@@ -18,6 +19,12 @@ def answer(dialect, tokens):
     return streams.frames(dialect, text(tokens))
 
 
+def request(dialect, model="m", **fields):
+    """In Chat it asks for usage itself, so that the relay changes neither it nor its answer."""
+    asks = dialect in ("chat", "completions") and fields.get("stream", True)
+    return streams.request(dialect, model, **({"stream_options": {"include_usage": True}} if asks else {}) | fields)
+
+
 def noise(size):
     return random.Random(size).randbytes(size)
 
@@ -30,8 +37,9 @@ def call_and_result(dialect, number, arguments='{"path":"src/load.py"}', result=
             {"type": "function_call_output", "call_id": call_id, "output": result},
         ]
     if dialect == "messages":
+        given = json.loads(arguments) if arguments.endswith("}") else arguments
         return [
-            {"role": "assistant", "content": [{"type": "tool_use", "id": call_id, "name": "f", "input": arguments}]},
+            {"role": "assistant", "content": [{"type": "tool_use", "id": call_id, "name": "f", "input": given}]},
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": result}]},
         ]
     return [
@@ -41,9 +49,9 @@ def call_and_result(dialect, number, arguments='{"path":"src/load.py"}', result=
 
 
 def with_history(dialect, history, **fields):
-    request = streams.request(dialect, **fields)
-    request["input" if dialect == "responses" else "messages"][:0] = history
-    return request
+    body = request(dialect, **fields)
+    body["input" if dialect == "responses" else "messages"][:0] = history
+    return body
 
 
 def agent_request(dialect, size, **fields):
@@ -54,7 +62,7 @@ def agent_request(dialect, size, **fields):
 
 def image_request(size):
     url = f"data:image/png;base64,{base64.b64encode(noise(size * 3 // 4)).decode()}"
-    return streams.request("chat", prompt=[{"type": "image_url", "image_url": {"url": url}}])
+    return request("chat", prompt=[{"type": "image_url", "image_url": {"url": url}}])
 
 
 def small_messages_request(size):

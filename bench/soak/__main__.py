@@ -3,6 +3,8 @@
 import argparse
 import asyncio
 import contextlib
+import math
+import signal
 import sqlite3
 import sys
 import tempfile
@@ -22,6 +24,7 @@ from tests.kit.processes import faults
 
 _VISITORS = 64
 _POOL_EMPTIES_WITHIN = 90  # idle upstream connections are closed after 30 to 60 s
+_LEDGER_OUTAGE = 3
 _MOST_GROWTH = 0.05
 _GAUGES = ("relay_tasks", "relay_open_requests", "relay_open_websockets", "relay_held_bytes")
 
@@ -31,13 +34,24 @@ def in_use(relay):
     return {**gauges, "sockets": len(relay.watched.net_connections("tcp"))}
 
 
+async def lock_the_ledger(relay):
+    with contextlib.closing(
+        sqlite3.connect(relay.ledger.removeprefix("sqlite:///"), check_same_thread=False)
+    ) as database:
+        await asyncio.to_thread(database.execute, "BEGIN EXCLUSIVE")
+        await asyncio.sleep(_LEDGER_OUTAGE)
+
+
 async def send_traffic(relay, tally, seed):
-    """Returns the relay's memory, as samples for each tenth of the run."""
+    """Reloads the relay at each tenth of the run. Returns its memory in each."""
     memory = defaultdict(list)
     visitors = asyncio.gather(*(Visitor(relay.port, tally, f"{seed}-{each}").run() for each in range(_VISITORS)))
     while not tally.is_done:
         if (tenth := tally.sent * 10 // tally.total) not in memory:
             print(f"{tally.sent:,} sent", file=sys.stderr)
+            relay.process.send_signal(signal.SIGHUP)
+            if tenth == 3:
+                await lock_the_ledger(relay)
         memory[tenth].append(relay.megabytes())
         await asyncio.sleep(0.05)
     await visitors
@@ -60,9 +74,11 @@ async def check_return_to_idle(tally, relay, idle):
         tally.check(now[name] == before, f"{name} did not return to its idle count", (before, now[name]))
 
 
-def check_rows(tally, ledger, counted):
+def check_rows(tally, ledger, counted, spent):
     with contextlib.closing(sqlite3.connect(ledger)) as database:
         rows = database.execute("SELECT trace_id, outcome, reason FROM requests ORDER BY rowid").fetchall()
+        (cost,) = database.execute("SELECT sum(cost_usd) FROM requests").fetchone()
+    tally.check(math.isclose(cost, spent, rel_tol=1e-6), "spending differs from the sum of the rows", (spent, cost))
     by_trace = defaultdict(list)
     for trace, *verdict in rows:
         by_trace[trace].append(verdict)
@@ -93,12 +109,12 @@ async def soak(tally, folder, seed):
                 page = relay.http.get(path, headers=relay.admin)
                 tally.check(page.is_success, f"{path} could not be searched for keys", page.status_code)
                 tally.check(not leaks(page.content), f"a key was in {path}")
-            counted = relay.metric("relay_requests_total")
+            counted, spent = relay.metric("relay_requests_total"), relay.metric("relay_cost_usd_total")
     for file in (relay.log_file, *folder.glob("ledger.db*")):
         tally.check(not leaks(file.read_bytes()), f"a key was in {file.name}")
     errors = [line for line in relay.log_file.read_text().splitlines() if '"level":"error"' in line or line[:1] != "{"]
     tally.check(not errors, "the relay logged an error", errors[:3])
-    check_rows(tally, folder / "ledger.db", counted)
+    check_rows(tally, folder / "ledger.db", counted, spent)
 
 
 def main():

@@ -7,8 +7,20 @@ from collections import Counter, defaultdict
 
 from websockets.asyncio.client import connect
 
+from bench.kit import payloads
 from bench.kit.sockets import Client, http_request
-from bench.soak.upstream import CLIENTS, ECHOES, EMBEDDINGS, FLOOD, FOLDED_WORDS, KEYS, POLICY_BY_WORDS, TIMEOUT, leaks
+from bench.soak.upstream import (
+    CLIENTS,
+    ECHOES,
+    EMBEDDINGS,
+    FLOOD,
+    FOLDED_WORDS,
+    KEYS,
+    POLICY_BY_WORDS,
+    SPOKEN_BY_WORDS,
+    TIMEOUT,
+    leaks,
+)
 from relay.core.masking import REDACTED
 from relay.faults import answers, orders
 from relay.wire.jsonx import dumps
@@ -21,7 +33,12 @@ _MOST_REFUSALS = 900  # the ledger keeps only a burst of 1,000
 _PATIENCE = 20 * TIMEOUT
 _CALL_FAULTS = ("half-call", "bad-call")
 _FAULT_WEIGHTS = {name: 0.1 if name == "stall" else 1 for name in orders.FAULTS if name not in ("healthy", "mix")}
-_TOOL = {"type": "function", "name": "write_file", "parameters": {"properties": {"path": {"type": "string"}}}}
+_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+_TOOLS = {
+    "chat": {"type": "function", "function": {"name": "write_file", "parameters": _SCHEMA}},
+    "responses": {"type": "function", "name": "write_file", "parameters": _SCHEMA},
+    "messages": {"name": "write_file", "input_schema": _SCHEMA},
+}
 _TURN_ENDINGS = ("response.completed", "response.failed", "response.incomplete", "error")
 
 
@@ -156,7 +173,7 @@ class Visitor:
 
     async def _take_a_flood(self, after):
         self._hang_up()  # a new connection has small buffers
-        ended = await self._send(self._request(streams.path("chat"), streams.request("chat", "flood")))
+        ended = await self._send(self._request(streams.path("chat"), payloads.request("chat", "flood")))
         self._client.transport.pause_reading()
         await asyncio.sleep(after)
         self._client.transport.resume_reading()
@@ -184,8 +201,9 @@ class Visitor:
             [fault] = choose.choices([*weights], [*weights.values()])
             options += choose.choice(["", "first=1,"])
         if has_tools and choose.random() < 0.3:
-            fields["tools"] = [_TOOL]
-        options += f"say={choose.choice('01')},words={choose.choice([*POLICY_BY_WORDS, FOLDED_WORDS])}"
+            fields["tools"] = [_TOOLS[dialect]]
+        lengths = [*POLICY_BY_WORDS, FOLDED_WORDS, *(SPOKEN_BY_WORDS if has_tools else ())]
+        options += f"say={choose.choice('01')},words={choose.choice(lengths)}"
         return streams.request(dialect, f"{fault}:{options}", f"task {choose.getrandbits(64)}", **fields)
 
     def _judge(self, request, body):

@@ -19,12 +19,14 @@ KEYS = {
 CLIENTS = ("ann", "bob")
 # The model name that `relay faults` reads must choose the route too, so each policy has a length of answer.
 POLICY_BY_WORDS = {
-    20: {},
-    21: {"max_continuations": 2},
+    20: {"max_continuations": 0},
+    21: {},
     22: {"delivery": "whole"},
     23: {"tool_calls": "stream", "cut_terminal": "incomplete"},
+    24: {"hedge_after": 0.002},
 }
-FOLDED_WORDS = 24
+FOLDED_WORDS = 25
+SPOKEN_BY_WORDS = {26: "chat", 27: "responses", 28: "messages"}  # each fails over to the next of them
 ECHOES = ("http", "text", "frame", "terminal", "part")
 FLOOD = b"".join(streams.frames("chat", "x" * 4000 * 2000, split=lambda text: re.findall(".{4000}", text)))
 EMBEDDINGS = dumps(payloads.embeddings(1)[1])
@@ -43,22 +45,26 @@ def config(faults, own: Upstream):
         return {"model": model, "targets": [{"upstream": name} for name in upstreams], "policy": policy}
 
     faulty = {"base_url": f"{faults.url}/v1", "api_key": KEYS["provider"]}
+    spoken = [*SPOKEN_BY_WORDS.values()]
     timeouts = {"idle_timeout": TIMEOUT, "progress_timeout": TIMEOUT, "terminal_grace": 0.3, "keepalive": TIMEOUT / 2}
     return {
         "upstreams": {
             "a": faulty,
             "b": {**faulty, "prefill": "trailing"},
             "streams": {**faulty, "stream_only": True},
+            **{dialect: {**faulty, "speaks": [dialect]} for dialect in spoken},
             "own": own.settings(api_key=KEYS["provider"]),
             "forwarded": own.settings(forward_auth=True),
         },
         "routes": [
             *(route(f"*words={words}", "a", "b", **policy) for words, policy in POLICY_BY_WORDS.items()),
             route(f"*words={FOLDED_WORDS}", "streams"),
+            *(route(f"*words={words}", spoken[at], spoken[at - 2]) for at, words in enumerate(SPOKEN_BY_WORDS)),
             route("*:forwarded", "forwarded"),
             route("*", "own"),
         ],
         "policy": {**timeouts, "backoff": 0.01, "cooldown": 0.5, "max_attempts": 2},
+        "prices": {"*": {"input": 3, "output": 15}},
         "limits": {"request_timeout": TIMEOUT},
         "clients": {name: KEYS[name] for name in CLIENTS},
         "admin_key": KEYS["admin"],

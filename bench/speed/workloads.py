@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import permutations
 from typing import NamedTuple
 
 from websockets.frames import Frame, Opcode
@@ -11,8 +12,6 @@ from websockets.frames import Frame, Opcode
 from bench.kit import payloads
 from bench.kit.measuring import MB
 from bench.kit.sockets import http_reply, http_request, stream_reply
-from relay.core.seam import ASKED
-from relay.wire import sse
 from relay.wire.jsonx import dumps
 from tests.kit import streams
 
@@ -75,13 +74,13 @@ def failover(size):
 def continuation(size, dialect="chat"):
     text, sent = payloads.text(size.tokens), payloads.text(size.tokens * 3 // 4)
     cut = streams.until(payloads.answer(dialect, size.tokens), f' {sent.split()[-1]}"')
-    rest = streams.frames(dialect, sent[-ASKED:] + text[len(sent) :])
+    rest = streams.frames(dialect, sent[-40:] + text[len(sent) :])
     return replace(
         plain(size, dialect),
         replies={"cuts": stream_reply(cut), "a": stream_reply(rest)},
         is_right=_reads_as(text),
         is_forwarded=lambda body: sent.encode() in body,
-        policy={"max_continuations": 1},
+        policy={"retry_budget": None},
     )
 
 
@@ -105,6 +104,40 @@ def renamed(size):
     return replace(plain(size), target={"model": "other"}, is_forwarded=expected.__eq__)
 
 
+def usage_asked_for(size):
+    """The default for a Chat client that does not ask: the request is edited, and one chunk hidden."""
+    request = payloads.agent_request("chat", size.history_bytes)
+    del request["stream_options"]
+    frames = payloads.answer("chat", size.tokens)
+    return replace(
+        _relayed("chat", request, frames),
+        is_right=b"".join(streams.without_usage(frames)).__eq__,
+        is_forwarded=lambda body: b'"include_usage":true' in body,
+    )
+
+
+def translated(client, spoken, size):
+    results = dumps(payloads.agent_request(client, size.history_bytes)).count(b"def load")
+    return replace(
+        plain(size, client),
+        replies={"a": stream_reply(payloads.answer(spoken, size.tokens))},
+        is_right=_reads_as(payloads.text(size.tokens)),
+        is_forwarded=lambda body: body.count(b"def load") == results,
+        upstream={"speaks": [spoken]},
+    )
+
+
+def translated_image(size):
+    workload = image(size)
+    return replace(
+        workload,
+        replies={"a": stream_reply(payloads.answer("messages", SMALL.tokens))},
+        is_right=_reads_as(payloads.text(SMALL.tokens)),
+        is_forwarded=lambda body: len(body) > size and b'"media_type":"image/png"' in body,
+        upstream={"speaks": ["messages"]},
+    )
+
+
 def _create(request):
     return Frame(Opcode.TEXT, dumps({"type": "response.create", **request})).serialize(mask=True)
 
@@ -113,8 +146,12 @@ def socket_turn(size, *, chained=False):
     """A chained turn sends one new message, and the relay adds the context that it keeps."""
     request = payloads.agent_request("responses", size.history_bytes)
     frames = payloads.answer("responses", size.tokens)
-    events = b"".join(Frame(Opcode.TEXT, sse.fields(frame)[1]).serialize(mask=False) for frame in frames)
-    follow_up = streams.request("responses", previous_response_id=sse.event_in(frames[0])["response"]["id"])
+    events = b"".join(
+        Frame(Opcode.TEXT, frame.partition(b"data: ")[2].strip()).serialize(mask=False) for frame in frames
+    )
+    follow_up = streams.request(
+        "responses", previous_response_id=streams.Read.of(frames[0]).events[0]["response"]["id"]
+    )
     context = dumps(request["input"])[:-1]
     return Workload(
         _create(follow_up if chained else request),
@@ -154,6 +191,7 @@ def embeddings(inputs):
 
 SMALL = Size(0, 20)
 _LONG_HISTORY = {"1 MB history": Size(MB, 20)}
+_HUGE_HISTORY = {"10 MB history": Size(10 * MB, 20)}
 _SIZES = {"20 tokens": SMALL, **_LONG_HISTORY, "5,000 tokens": Size(0, 5000)}
 _FILES = {"10 KB": 10_000, "100 MB": 100 * MB}
 whole = _plain_with(policy={"delivery": "whole"})
@@ -164,6 +202,7 @@ WORKLOADS = {
     BASELINE: (plain, _SIZES),
     "TLS upstream": (_plain_with(tls=True), _SIZES),
     "PostgreSQL ledger": (_plain_with(postgres=True), _SIZES),
+    "usage asked for": (usage_asked_for, _SIZES),
     "renamed model": (renamed, _SIZES),
     "delivery: whole": (whole, _SIZES),
     "failover": (failover, _SIZES),
@@ -175,6 +214,11 @@ WORKLOADS = {
     "WebSocket turn": (socket_turn, _SIZES),
     "WebSocket turn, context kept": (partial(socket_turn, chained=True), _LONG_HISTORY),
     "image request": (image, {"100 KB": 100_000, "20 MB": 20 * MB}),
+    **{
+        f"translation, {client} to {spoken}": (partial(translated, client, spoken), _SIZES | _HUGE_HISTORY)
+        for client, spoken in permutations(streams.WITH_TOOLS, 2)
+    },
+    "translation of an image": (translated_image, {"100 KB": 100_000, "20 MB": 20 * MB}),
     "passthrough upload": (upload, _FILES),
     "passthrough download": (download, _FILES),
     "embeddings": (embeddings, {"1 input": 1, "1,000 inputs": 1000}),
