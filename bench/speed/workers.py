@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import contextlib
 import tempfile
+from dataclasses import replace
 from statistics import median
 
 from bench.kit.measuring import MeasuredRelay, Table, require
@@ -39,7 +40,7 @@ async def _round(relay, workload):
 
 
 async def main(rounds):
-    workload = workloads.plain(workloads.SMALL)
+    workload = replace(workloads.plain(workloads.SMALL), upstream={"include_usage": False})
     upstream = Upstream(lambda request, transport: transport.write(workload.replies[Upstream.name_in(request)]))
     async with contextlib.AsyncExitStack() as stack:
         config, relays = workload.config(await stack.enter_async_context(upstream.serving())), []

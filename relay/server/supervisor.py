@@ -45,7 +45,7 @@ class Supervisor:
         started = await asyncio.gather(*map(self._start_worker, range(self._count)), return_exceptions=True)
         for each in started:
             if isinstance(each, BaseException):
-                self.stop()
+                self.leave()  # not `stop`, which would refuse requests that a relay we replace could serve
                 await self.finish()
                 raise SystemExit("relay: a worker ended while it was starting") if isinstance(each, Gone) else each
         return str(started[0])
