@@ -13,7 +13,7 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from relay.config import Config
+from relay.config import Config, ConfigError
 from relay.server import supervised
 from relay.server.channel import Channel, Gone
 from relay.server.port import Port
@@ -53,8 +53,10 @@ class Supervisor:
     async def apply(self, config: Config) -> None:
         async with self._changing:
             calls = (channel.call("apply", config) for channel in self._serving)
-            for result in await asyncio.gather(*calls, return_exceptions=True):
-                if isinstance(result, Exception) and not isinstance(result, Gone):
+            results = await asyncio.gather(*calls, return_exceptions=True)
+            judged = [each for each in results if not isinstance(each, Gone)]
+            for result in judged or [ConfigError("no worker is running that could check it. Send SIGHUP again")]:
+                if isinstance(result, Exception):
                     self._config = self._config.without_keys_missing_from(config)  # for a worker started later
                     raise result
             self._config = config

@@ -9,7 +9,7 @@ from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from relay.accounting.record import AttemptRecord, Record, Row
-from relay.accounting.totals import TOKENS, increments
+from relay.accounting.totals import OVERTAKEN, TOKENS, increments, recovery
 from relay.core import reasons
 from relay.core.verdict import ANSWERED, UNVERIFIED, Cut, Failure, Outcome
 
@@ -29,7 +29,7 @@ _COUNTERS = {
     "requests": ("Requests, by the verdict that the client got.", _VERDICT_LABELS),
     "attempts": ("Attempts, by the verdict on the upstream's answer.", _VERDICT_LABELS),
     "recoveries": (
-        "Requests answered after a lost attempt, by the upstream that lost it.",
+        "Requests answered after a cut or an error, by the upstream that had it.",
         ("route", "upstream", "kind"),
     ),
     "hedges": ("Attempts raced against a slow one, by the upstream that was added.", ("route", "upstream", "result")),
@@ -41,7 +41,7 @@ _COUNTERS = {
     "unpriced_tokens": ("Input and output tokens whose price is not known.", ("upstream",)),
     "cost_usd": ("Cost of all attempts whose price is known.", ("upstream",)),
     "estimated_cost_usd": ("Cost of attempts whose tokens are estimated.", ("upstream",)),
-    "wasted_cost_usd": ("Cost of truncated and failed attempts.", ("upstream",)),
+    "wasted_cost_usd": ("Cost of truncated, failed and overtaken attempts.", ("upstream",)),
     "config_reloads": ("Reloads of the configuration.", ("result",)),
 }
 _HISTOGRAMS = {
@@ -115,8 +115,8 @@ class Metrics:
         for name, total, amount in increments(row):
             if total in _FROM_TOTALS:
                 totals[name, total] += amount
-            elif total == "saved" and (kind := _kind_that_answered(record)) in _RECOVERIES:
-                counts["recoveries"][route, name, kind] += 1
+            elif total == "saved" and (rescue := recovery(row)):
+                counts["recoveries"][route, name, rescue[1]["kind"]] += 1
         self._timings["request_duration"][upstream].add((record.ended or record.started) - record.started)
         if record.first_output is not None:
             self._timings["first_output"][upstream].add(record.first_output - record.started)
@@ -144,7 +144,7 @@ class Metrics:
         outcome, reason = (verdict.outcome, verdict.reason) if verdict else (None, None)
         counts["attempts"][_verdict_labels(dialect, route, upstream, outcome, reason)] += 1
         if attempt.kind == "hedge":
-            won = reason != "overtaken" and (outcome in ANSWERED or attempt.first_output is not None)
+            won = reason != OVERTAKEN and (outcome in ANSWERED or attempt.first_output is not None)
             counts["hedges"][route, upstream, "won" if won else "lost"] += 1
         if attempt.dialect and attempt.dialect != dialect:
             counts["translated_attempts"][upstream, dialect, attempt.dialect] += 1
@@ -181,8 +181,3 @@ def _verdict_labels(dialect: str, route: str, upstream: str, outcome: str | None
     if reason not in _KNOWN_REASONS and outcome in ANSWERED:
         reason = "other"
     return dialect, route, upstream, outcome or "", reason or ""
-
-
-def _kind_that_answered(record: Record) -> str:
-    """Not always the last attempt: that may have lost a race."""
-    return next((each.kind for each in reversed(record.attempts) if each.verdict and each.verdict.answered), "")

@@ -34,9 +34,13 @@ def series(name, *workers):
 
 @pytest.mark.parametrize(
     ("first", "hedge", "hedges", "recoveries"),
-    [(OVERTAKEN, DONE, {"won r b": 1}, {"hedge r a": 1}), (DONE, OVERTAKEN, {"lost r b": 1}, {})],
+    [
+        (truncated(Cut.STALL), DONE, {"won r b": 1}, {"hedge r a": 1}),
+        (OVERTAKEN, DONE, {"won r b": 1}, {}),
+        (DONE, OVERTAKEN, {"lost r b": 1}, {}),
+    ],
 )
-def test_only_a_hedge_that_wins_is_a_recovery(first, hedge, hedges, recoveries):
+def test_a_hedge_is_a_recovery_only_if_it_answers_for_one_that_broke(first, hedge, hedges, recoveries):
     metrics = observed(("a", "first", first, {}), ("b", "hedge", hedge, {}))
     assert (series("hedges_total", metrics), series("recoveries_total", metrics)) == (hedges, recoveries)
 
