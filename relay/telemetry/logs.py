@@ -28,7 +28,7 @@ class Log:
     def __init__(self) -> None:
         self._lines: deque[bytes] = deque(maxlen=_MOST_WAITING)
         self._writing = threading.Lock()
-        self._render = _readable if os.isatty(_STDERR) else jsonx.dumps
+        self._render = _readable if os.isatty(_STDERR) else _as_json
 
     def start(self) -> None:
         """Once in each process. A forked one must not repeat its parent's lines, nor wait for its parent's lock."""
@@ -56,7 +56,7 @@ class Log:
             return
         try:
             lines = [self._lines.popleft() for _ in range(len(self._lines))]
-            data = memoryview(b"\n".join([*lines, b""]))
+            data = memoryview(b"".join(lines))
             _lock_output(fcntl.LOCK_EX)
             while data:
                 data = data[os.write(_STDERR, data) :]
@@ -119,12 +119,16 @@ def _request_line(row: Row, timestamp: str) -> Json:
     return line
 
 
+def _as_json(line: Json) -> bytes:
+    return jsonx.dumps(line) + b"\n"  # the copy also frees the 4 KB that orjson sets aside for each result
+
+
 def _readable(line: Json) -> bytes:
     level, event = line.pop("level"), line.pop("event")
     del line["timestamp"]
     start = f"{time.strftime('%H:%M:%S')} {_styled(_COLOURS[level], f'{level:7}')} {_styled(1, f'{event:12}')}"
     fields = (f"{_styled(36, name)}={_printable(value)}" for name, value in line.items() if value is not None)
-    return " ".join((start, *fields)).encode()
+    return " ".join((start, *fields)).encode() + b"\n"
 
 
 def _styled(code: int, text: str) -> str:
