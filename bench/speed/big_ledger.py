@@ -1,6 +1,6 @@
 """Times what an operator reads from a big ledger, and how long an open stream waits meanwhile.
 
-python -m bench.speed.big_ledger [--ledger URL] [--rows N] [--reuse]
+python -m bench.speed.big_ledger [--ledger URL] [--rows N] [--days N] [--reuse]
 """
 
 import argparse
@@ -26,8 +26,8 @@ from relay.ledger.store import Store
 from relay.model.usage import Usage
 from tests.kit.processes import Relay, cli, faults
 
-SPAN = 23.5 * 3600  # so that every row is still in the last 24 hours when it is read
 BATCH = 2048
+READER_KEY = "key-of-the-open-stream"
 FRAME_SECONDS = 0.01
 CUT_RATES = {"openai": 0.004, "azure": 0.02, "openrouter": 0.06, "anthropic": 0.005}
 MODELS = {  # each with its dialect and its upstreams
@@ -39,7 +39,12 @@ MODELS = {  # each with its dialect and its upstreams
     "claude-haiku-4-5": ("messages", ("anthropic", "openrouter")),
 }
 CLIENTS = ("support-bot", "coding-agent", "search", "batch", "evals", "docs", "ci", "notebooks")
-PAGES = ("/relay/?span=1h", "/relay/?span=24h", "/relay/?span=7d", "/relay/?span=24h&troubled=true")
+PAGES = (
+    *("?span=1h", "?span=24h", "?span=7d", "?span=30d", "?span=30d&troubled=true", "?span=30d&upstream=openrouter"),
+    *("?span=30d&client=ci&model=o4-mini", "?span=30d&client=none", "?span=30d&upstream=none", "?span=30d&lost=none"),
+    *("?span=30d&outcome=rejected", "cuts?span=30d", "cuts?span=30d&upstream=openrouter", "request?id={provider_id}"),
+    *("export?span=30d&table=client", "export?span=30d&table=reasons"),
+)
 FILTERS = (
     *("limit=100", "limit=1000", "troubled=true", "outcome=truncated", "outcome=open", "upstream=openrouter"),
     *("model=o4-mini&client=ci", "model=none", "client=none", "upstream=none", "trace_id=none", "outcome=rejected"),
@@ -65,6 +70,10 @@ def made_up_row(chance: random.Random, at: float) -> Row:
         if verdict.outcome is not Outcome.FAILED:
             attempt.usage = Usage(prompt, prompt // 2, chance.randrange(20, 900), estimated=not verdict.answered)
             attempt.cost = round((prompt * 0.7 + attempt.usage.output_tokens * 10) / 1e6, 12)
+        if not verdict.answered:
+            frames = chance.randrange(300)
+            attempt.evidence = {"frames": frames, "bytes": 210 * frames, "last_event": None, "silence_ms": 9}
+            attempt.evidence["headers"] = {"server": "edge"}
         if verdict.answered or verdict is CANCELLED or chance.random() < 0.2:
             break
     record.verdict, record.usage, record.http_status = verdict, attempt.usage, 200
@@ -80,11 +89,14 @@ def made_up_verdict(chance: random.Random, upstream: str) -> Verdict:
     return Verdict(Outcome.COMPLETED, "stop")
 
 
-def fill(database: Database, rows: int) -> None:
-    store, chance, start = Store(database), random.Random(1), time.time() - SPAN
+def fill(database: Database, rows: int, days: float) -> None:
+    span = days * 86400 - 1800  # so that every row is still within so many days when it is read
+    store, chance, start = Store(database), random.Random(1), time.time() - span
     for first in range(0, rows, BATCH):
         numbers = range(first, min(rows, first + BATCH))
-        store.write([made_up_row(chance, start + SPAN * number / rows) for number in numbers])
+        store.write([made_up_row(chance, start + span * number / rows) for number in numbers])
+    while store.roll_up():
+        pass
 
 
 class OpenStream:
@@ -98,7 +110,8 @@ class OpenStream:
     def _read(self, url: str) -> None:
         model = f"healthy:words=100000,delay={FRAME_SECONDS}"
         request = {"model": model, "stream": True, "messages": [{"role": "user", "content": "hi"}]}
-        with httpx.stream("POST", url, json=request, timeout=60, trust_env=False) as response:
+        headers = {"authorization": f"Bearer {READER_KEY}"}
+        with httpx.stream("POST", url, json=request, headers=headers, timeout=60, trust_env=False) as response:
             last = time.perf_counter()
             for _ in response.raise_for_status().iter_raw():
                 now = time.perf_counter()
@@ -132,9 +145,10 @@ def measure(relay: Relay, repeats: int, bytecode: str) -> None:
     ledger, config = ("--ledger", relay.ledger), ("--config", str(relay.config_file))
     command("requests", *config)  # compiles the bytecode that an installation has
     cases: dict[str, Callable[[], None]] = {"nothing, for a second": partial(time.sleep, 1)}
-    cases |= {path: partial(get, path) for path in PAGES}
-    for by in ("upstream", "model", "client", "day"):
-        cases[f"relay report --by {by} --since 24h"] = partial(command, "report", "--by", by, "--since", "24h", *ledger)
+    provider_id = relay.http.get("/relay/requests?limit=999").json()["data"][-1]["attempts"][0]["provider_request_id"]
+    cases |= {f"/relay/{path}": partial(get, f"/relay/{path.format(provider_id=provider_id)}") for path in PAGES}
+    for by in ("upstream", "client,model", "day,client"):
+        cases[f"relay report --by {by}"] = partial(command, "report", "--by", by, *ledger)
     cases["relay report --since 24h --config"] = partial(command, "report", "--since", "24h", *config)
     cases["relay requests"] = partial(command, "requests", *ledger)
     cases |= {f"/relay/requests?{query}": partial(get, f"/relay/requests?{query}") for query in FILTERS}
@@ -167,6 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ledger", metavar="URL", help="an empty ledger; by default a temporary SQLite file")
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--days", type=float, default=7, help="how many days the rows are spread over")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--reuse", action="store_true", help="measure the rows that an earlier run left in --ledger")
     options = parser.parse_args()
@@ -177,9 +192,14 @@ def main() -> None:
             if bool(queries.newest(database, Filters(), 1)) != options.reuse:
                 parser.error("give an empty ledger, or --reuse with one that an earlier run filled")
             if not options.reuse:
-                print(f"Wrote {options.rows:,} rows in {timed(partial(fill, database, options.rows)):.0f} s.")
+                print(
+                    f"Wrote {options.rows:,} rows in {timed(partial(fill, database, options.rows, options.days)):.0f} s."
+                )
         with faults(folder) as provider:
             config = {"upstreams": {"faults": {"base_url": f"{provider.url}/v1"}}, "ledger": url}
+            budget = {"usd": 1000, "per": "month"}
+            config["clients"] = {name: {"keys": [f"key-of-the-{name}"], "budget": budget} for name in CLIENTS}
+            config["clients"]["reader"] = READER_KEY
             with Relay(folder, config) as relay:
                 measure(relay, options.repeats, f"{folder}/bytecode")
 
