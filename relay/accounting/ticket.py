@@ -29,9 +29,10 @@ def text(found: Json) -> str:
 def pattern_sentences(found: Json) -> list[str]:
     latest = "the latest " if found["examined"] < found["cuts"] else ""
     sentences = [f"{each['cuts']:,} of {latest}{each['of']:,} cuts came {_when(each)}." for each in found["patterns"]]
-    if found["patterns"] and Cut.STALL in found["reasons"]:
-        sentences.append("Stalls are left out of this, since our own timeout ends them.")
-    return sentences or ["No duration, silence or size stands out."]
+    sentences = sentences or ["No duration, silence or size stands out."]
+    if (silence := found["stall_silence_ms"]) is not None:
+        sentences.append(f"Our own timeout ended the stalls, most often after about {silence / 1000:.1f} s of silence.")
+    return sentences
 
 
 def _when(pattern: Json) -> str:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime
+from statistics import median
 
 from relay.accounting import patterns
 from relay.accounting.record import rfc3339
@@ -15,6 +16,7 @@ from relay.wire.jsonx import Json
 
 _EXAMINED = 2000
 _EXAMPLES = 10
+_NO_TIMES = {"duration_ms": None, "silence_ms": None}
 
 
 def by_upstream(database: Database, filters: Filters) -> list[Json]:
@@ -29,6 +31,7 @@ def _of(database: Database, figures: Json, filters: Filters) -> Json:
         if each["outcome"] == Outcome.TRUNCATED:
             reasons[each["reason"]] += each["attempts"]
     cuts = losses.newest_cuts(database, filters, _EXAMINED)
+    stalls = [cut["silence_ms"] for cut in cuts if cut["reason"] == Cut.STALL and cut["silence_ms"] is not None]
     since = queries.first_start(database) if filters.since is None else filters.since
     return {
         **{name: figures[name] for name in ("upstream", "attempts", "cuts", "truncation_rate")},
@@ -36,8 +39,9 @@ def _of(database: Database, figures: Json, filters: Filters) -> Json:
         "until": rfc3339(int(min(time.time() + 1, filters.until or time.time() + 1)) * 1000).replace(".000", ""),
         "reasons": dict(reasons.most_common()),
         "examined": len(cuts),
-        # The relay's own timeout ends a stall, so stalls all look alike and say nothing about the provider's limits.
-        "patterns": patterns.among([cut for cut in cuts if cut["reason"] != Cut.STALL]),
+        # The relay's own timeout ends a stall, so its times say nothing about the provider's limits.
+        "patterns": patterns.among([cut | _NO_TIMES if cut["reason"] == Cut.STALL else cut for cut in cuts]),
+        "stall_silence_ms": round(median(stalls)) if stalls else None,
         "examples": _examples(database, sorted(cuts, key=lambda cut: not cut["provider_request_id"])[:_EXAMPLES]),
     }
 

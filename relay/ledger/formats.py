@@ -95,13 +95,11 @@ def _format_0002(connection: Connection, engine: Engine) -> None:
         connection.run(statement)
     _fill_losses_and_estimates(connection)
     for statement in (
-        *(
-            f"CREATE INDEX {table}_by_provider ON {table} (provider_request_id) WHERE provider_request_id IS NOT NULL"
-            for table in ("requests", "losses")
-        ),
-        # It grows only at its end, so it is cheap to keep, and any filter can be answered without the rows.
-        """CREATE INDEX requests_by_names
-            ON requests (id, troubled, client, model, upstream, outcome, reason, route, dialect, transport)""",
+        "CREATE INDEX losses_by_provider ON losses (provider_request_id) WHERE provider_request_id IS NOT NULL",
+        # Searches read through this instead of the rows. It grows only at its end, which costs a row almost nothing,
+        # whereas an index in the order of providers' ids would double the cost of writing one.
+        """CREATE INDEX requests_by_names ON requests (
+            id, troubled, client, model, upstream, outcome, reason, route, dialect, transport, provider_request_id)""",
     ):
         connection.run(statement)
 

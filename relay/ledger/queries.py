@@ -58,15 +58,13 @@ def look_up(database: Database, text: str, limit: int) -> list[Json]:
     words = {storable(text), *_TRACE_ID.findall(text), *[*dict.fromkeys(_WORD.findall(text))][:_MOST_WORDS]}
     found: set[str] = set()
     with database.reading() as connection:
-        for table, column in (
-            ("requests", "provider_request_id"),
-            ("losses", "provider_request_id"),
-            ("requests", "response_id"),
-            ("requests", "trace_id"),
-        ):
+        for table, column in (("losses", "provider_request_id"), ("requests", "response_id"), ("requests", "trace_id")):
             # The sort is by an expression, so that no database is tempted to walk the ids instead of this column.
             query = f"SELECT id FROM {table} WHERE {column} IN {marks(len(words))} ORDER BY id || '' DESC LIMIT ?"
             found.update(connection.column(query, *words, limit))
+    if not found:  # this one has no index of its own, so it comes last and stops at the newest match
+        where = Where(f"provider_request_id IN {marks(len(words))}", tuple(words))
+        found.update(_ids(database, where, "ORDER BY id DESC LIMIT 1"))
     return by_ids(database, sorted(found)[-limit:])[::-1]
 
 

@@ -5,6 +5,7 @@ import secrets
 import socket
 import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from relay.accounting.record import Row, first_id_at, storable
@@ -22,18 +23,22 @@ _LOSS_COLUMNS = (
     *("id", "number", "upstream", "model", "client", "outcome", "reason", "status", "provider_request_id"),
     *("duration_ms", "silence_ms", "frames", "bytes"),
 )
+_REQUEST_COLUMNS = (*Row._fields, "instance", "provider_request_id")
 
 
-def _upsert(table: str, key: Sequence[str], others: Sequence[str], new_value: str = "excluded.{0}") -> str:
-    updates = ", ".join(f"{name} = {new_value.format(name)}" for name in others)
-    conflict = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
-    return f"INSERT INTO {table} ({', '.join((*key, *others))}) VALUES {{}} {conflict}"
+@lru_cache(64)
+def _upsert(
+    table: str, keys: int, columns: tuple[str, ...], given: tuple[str, ...] = (), new_value: str = "excluded.{0}"
+) -> str:
+    """The first `keys` columns are the key. If only some are `given`, the others become null."""
+    updates = ", ".join(f"{name} = {new_value.format(name)}" for name in columns[keys:])
+    conflict = f"ON CONFLICT ({', '.join(columns[:keys])}) DO UPDATE SET {updates}"
+    return f"INSERT INTO {table} ({', '.join(given or columns)}) VALUES {{}} {conflict}"
 
 
-_WRITE_REQUESTS = _upsert("requests", ["id"], (*Row._fields[1:], "instance", "provider_request_id"))
-_WRITE_LOSSES = _upsert("losses", _LOSS_COLUMNS[:2], _LOSS_COLUMNS[2:])
-_ADD_TO_TOTALS = _upsert("totals", ("minute", *sums.TOTALLED_BY), AMOUNTS, "totals.{0} + excluded.{0}")
-_WRITE_INSTANCE = _upsert("instances", ["id"], ("host", "pid", "seen_ms", "batch"))
+_WRITE_LOSSES = _upsert("losses", 2, _LOSS_COLUMNS)
+_ADD_TO_TOTALS = _upsert("totals", 4, ("minute", *sums.TOTALLED_BY, *AMOUNTS), new_value="totals.{0} + excluded.{0}")
+_WRITE_INSTANCE = _upsert("instances", 1, ("id", "host", "pid", "seen_ms", "batch"))
 
 
 class Store:
@@ -51,7 +56,7 @@ class Store:
                 rows = [row for row in rows if row.id not in known]
             finished = [row for row in rows if row.outcome]
             totals = sums.add_rows(sums.empty(), finished, _key_in_totals)
-            connection.insert(_WRITE_REQUESTS, [self._values(row) for row in rows])
+            self._write_requests(connection, rows)
             connection.insert(_WRITE_LOSSES, [loss for row in finished if row.troubled for loss in _losses(row)])
             connection.insert(_ADD_TO_TOTALS, [(*key, *amounts) for key, amounts in totals.items()])
 
@@ -90,12 +95,29 @@ class Store:
                 connection.run(f"DELETE FROM {table} WHERE id < ?", next_time or first_kept)
             return next_time is not None
 
-    def _values(self, row: Row) -> tuple[Any, ...]:
-        provider_id = None  # those of the other attempts are in `losses`
-        for attempt in row.attempts:
-            if attempt["outcome"] is None or attempt["outcome"] in ANSWERED:
-                provider_id = _provider_id(attempt)
-        return (*row[:-1], jsonx.dumps(row.attempts).decode(), None if row.outcome else self._id, provider_id)
+    def _write_requests(self, connection: Connection, rows: Sequence[Row]) -> None:
+        """It works by columns, which is quicker, and leaves out those that are null throughout."""
+        if not rows:
+            return
+        *plain, attempts = zip(*rows, strict=True)
+        columns = (
+            *plain,
+            [jsonx.dumps(each).decode() for each in attempts],
+            [None if row.outcome else self._id for row in rows],
+            [*map(_id_of_the_answer, attempts)],
+        )
+        named = zip(_REQUEST_COLUMNS, columns, strict=True)
+        given = {name: each for name, each in named if each[0] is not None or each.count(None) < len(each)}
+        statement = _upsert("requests", 1, _REQUEST_COLUMNS, tuple(given))
+        connection.insert(statement, [*zip(*given.values(), strict=True)])
+
+
+def _id_of_the_answer(attempts: list[jsonx.Json]) -> str | None:
+    """Those of the other attempts are in `losses`."""
+    for attempt in attempts:
+        if attempt["outcome"] in ANSWERED or attempt["outcome"] is None:
+            return _provider_id(attempt)
+    return None
 
 
 def _finished_already(connection: Connection, rows: Sequence[Row]) -> set[str]:

@@ -67,6 +67,7 @@ def test_the_ticket_has_the_rate_the_reasons_the_ids_and_the_timeout(ledger_url)
         assert "other" not in text and "secret-team" not in text
         main, other = ledger.json("report", "--cuts")
         assert (len(main["patterns"]), other["cuts"], other["patterns"]) == (1, 20, [])
+        assert "Our own timeout ended the stalls" in ledger.run("report", "--cuts", "--upstream", "other")
         (later,) = ledger.json("report", "--cuts", "--upstream", "main", "--since", "2025-03-01T12:00:20")
         assert (later["reasons"], later["patterns"]) == ({"adapter_eof": 30}, [])
         assert ledger.csv("report", "--cuts", "--lost", "upstream_reset")[0]["provider_request_id"] == "req_19"

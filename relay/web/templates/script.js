@@ -28,7 +28,11 @@ async function refresh() {
 
 if (document.querySelector("[data-live]")) setTimeout(refresh, REFRESH_MS);
 
-document.addEventListener("change", ({target}) => target.matches("select") && target.form.requestSubmit());
+document.addEventListener("change", ({target}) => {
+  if (!target.matches("select")) return;
+  target.form.action = target.name === "outcome" ? "./#recent" : "./";  // an outcome narrows only the list
+  target.form.requestSubmit();
+});
 
 document.addEventListener("click", async ({target}) => {
   if (!target.dataset.copies) return;
