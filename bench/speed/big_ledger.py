@@ -192,9 +192,8 @@ def main() -> None:
             if bool(queries.newest(database, Filters(), 1)) != options.reuse:
                 parser.error("give an empty ledger, or --reuse with one that an earlier run filled")
             if not options.reuse:
-                print(
-                    f"Wrote {options.rows:,} rows in {timed(partial(fill, database, options.rows, options.days)):.0f} s."
-                )
+                seconds = timed(partial(fill, database, options.rows, options.days))
+                print(f"Wrote {options.rows:,} rows in {seconds:.0f} s.")
         with faults(folder) as provider:
             config = {"upstreams": {"faults": {"base_url": f"{provider.url}/v1"}}, "ledger": url}
             budget = {"usd": 1000, "per": "month"}

@@ -18,7 +18,9 @@ def text(found: Json) -> str:
     upstream, cuts = display.text(found["upstream"]), found["cuts"]
     rate = f"{cuts:,} of {found['attempts']:,} requests to {upstream} ({display.percent(found['truncation_rate'])})"
     lines = [f"Cut answers from {upstream}", "", f"From {found['since']} to {found['until']},"]
-    lines += [f"{rate} ended before the answer was finished.", "", "How they ended:"]
+    counted = sum(found["reasons"].values())
+    which = f"the latest {counted:,}" if counted < cuts else "they"
+    lines += [f"{rate} ended before the answer was finished.", "", f"How {which} ended:"]
     for reason, count in found["reasons"].items():
         lines.append(f"- {count:,}: {_MEANINGS.get(reason, 'cut')} ({display.text(reason)})")
     lines += ["", "Pattern:", *(f"- {sentence}" for sentence in pattern_sentences(found))]

@@ -8,7 +8,7 @@ from statistics import median
 
 from relay.accounting import patterns
 from relay.accounting.record import rfc3339
-from relay.core.verdict import Cut, Outcome
+from relay.core.verdict import Cut
 from relay.ledger import losses, queries, reports
 from relay.ledger.database import Database
 from relay.ledger.filters import Filters
@@ -19,17 +19,17 @@ _EXAMPLES = 10
 _NO_TIMES = {"duration_ms": None, "silence_ms": None}
 
 
-def by_upstream(database: Database, filters: Filters) -> list[Json]:
+def by_upstream(database: Database, filters: Filters, most_counted: int = losses.EVERY) -> list[Json]:
     """One entry for each upstream that cut an answer, the one with most cuts first."""
     groups = sorted(reports.report(database, ["upstream"], filters), key=lambda group: -group["cuts"])
-    return [_of(database, group, replace(filters, upstream=group["upstream"])) for group in groups if group["cuts"]]
+    return [_of(database, group, filters, most_counted) for group in groups if group["cuts"]]
 
 
-def _of(database: Database, figures: Json, filters: Filters) -> Json:
+def _of(database: Database, figures: Json, filters: Filters, most_counted: int) -> Json:
+    filters = replace(filters, upstream=figures["upstream"])
     reasons: Counter[str] = Counter()
-    for each in losses.reasons(database, filters):
-        if each["outcome"] == Outcome.TRUNCATED:
-            reasons[each["reason"]] += each["attempts"]
+    for each in losses.reasons(database, filters, most_counted, only_cuts=True):
+        reasons[each["reason"]] += each["attempts"]
     cuts = losses.newest_cuts(database, filters, _EXAMINED)
     stalls = [cut["silence_ms"] for cut in cuts if cut["reason"] == Cut.STALL and cut["silence_ms"] is not None]
     since = queries.first_start(database) if filters.since is None else filters.since

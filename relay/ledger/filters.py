@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
 from relay.accounting.record import first_id_at, storable
-from relay.core.verdict import Cut, Failure, Outcome
+from relay.core.verdict import Outcome
 
 END_OF_TIME = 2**33
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -57,24 +57,31 @@ class Filters:
 
     def on_requests(self, after: str | None = None, before: str | None = None) -> Where:
         """`after` is the id of a row that matched."""
-        where, wanted = self.in_period(after, before), self.texts
-        if self.outcome == "open":
-            del wanted["outcome"]
-            where = where.also("instance IS NOT NULL AND outcome IS NULL")
-        is_lost = wanted.get("outcome") not in (None, Outcome.COMPLETED) or self.reason in (*Cut, *Failure)
-        if self.troubled or is_lost:
-            where = where.also("troubled")  # spelled as in its index's condition, or SQLite would not use that
-        upstream, lost = wanted.pop("upstream", None), wanted.pop("lost", None)
-        a_loss = "troubled AND EXISTS (SELECT 1 FROM losses WHERE losses.id = requests.id AND {})"
-        if lost is not None and upstream is not None:
-            where = where.also(a_loss.format("losses.reason = ? AND losses.upstream = ?"), lost, upstream)
-        elif lost is not None:
-            where = where.also(a_loss.format("losses.reason = ?"), lost)
-        elif upstream is not None:
-            where = where.also(f"(upstream = ? OR {a_loss.format('losses.upstream = ?')})", upstream, upstream)
-        for name, value in wanted.items():
-            where = where.also(f"{name} = ?", value)
-        return where
+        where, ways = self._on_columns(after, before), self._ways_to_have_tried(after, before)
+        return where.also(f"({' OR '.join(way.sql for way in ways)})", *(each for way in ways for each in way.values))
+
+    def alternatives(self, after: str | None = None, before: str | None = None) -> list[Where]:
+        """The same, as conditions of which any one will do. Apart, each can be answered from an index."""
+        where = self._on_columns(after, before)
+        return [where.also(way.sql, *way.values) for way in self._ways_to_have_tried(after, before)]
+
+    def _on_columns(self, after: str | None, before: str | None) -> Where:
+        where = self.in_period(after, before)
+        for name, value in self.texts.items():
+            if (name, value) == ("outcome", "open"):
+                where = where.also("instance IS NOT NULL AND outcome IS NULL")
+            elif name not in ("upstream", "lost"):
+                where = where.also(f"{name} = ?", value)
+        return where.also("troubled") if self.troubled else where
+
+    def _ways_to_have_tried(self, after: str | None, before: str | None) -> list[Where]:
+        upstream, lost, losses = self.texts.get("upstream"), self.texts.get("lost"), self.in_period(after, before)
+        if upstream is None and lost is None:
+            return [Where()]
+        losses = losses if upstream is None else losses.also("upstream = ?", upstream)
+        losses = losses if lost is None else losses.also("reason = ?", lost)
+        lost_there = Where(f"id IN (SELECT id FROM losses WHERE {losses.sql})", losses.values)
+        return [lost_there] if lost is not None else [Where("upstream = ?", (upstream,)), lost_there]
 
 
 TEXT_FILTERS = tuple(field.name for field in fields(Filters) if field.type == str | None)

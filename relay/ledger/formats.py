@@ -1,12 +1,12 @@
 """The ledger's tables, as the steps that make them. A new ledger takes every step, and an old one those that it lacks.
 
-A released step never changes, and a new one only adds, so that replicas of the last release can write during a rollout.
+A released step never changes, and a new one leaves replicas of the last release able to write during a rollout.
 
 requests   One row each. `attempts` is JSON. `instance` is the process that has it open, and null once that process has
            finished it. `troubled` is true unless it completed at the first attempt.
 losses     The attempts that gave no answer, again, so that they can be counted and searched without reading JSON.
 totals     Finished rows summed by minute, in the same transaction, so that reports do not read the rows.
-rollups    The totals summed over longer spans, up to the minute in `rolled_up`.
+rollups    The totals summed over longer spans and fewer names, up to the minute in `rolled_up`.
 instances  The processes that write, and when each was last seen.
 """
 
@@ -80,8 +80,8 @@ def _format_0002(connection: Connection, engine: Engine) -> None:
     for statement in (
         *(f"ALTER TABLE totals ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0" for name in new_counts.split()),
         f"""CREATE TABLE rollups (
-            span BIGINT NOT NULL, {_TOTALS_0001}, {_typed("BIGINT NOT NULL", new_counts)},
-            PRIMARY KEY (span, minute, upstream, model, client)) {engine.clustered}""",
+            kept TEXT NOT NULL, span BIGINT NOT NULL, {_TOTALS_0001}, {_typed("BIGINT NOT NULL", new_counts)},
+            PRIMARY KEY (kept, span, minute, upstream, model, client)) {engine.clustered}""",
         "CREATE TABLE rolled_up (minute BIGINT NOT NULL)",
         "INSERT INTO rolled_up VALUES (0)",
         f"""CREATE TABLE losses (
@@ -96,6 +96,7 @@ def _format_0002(connection: Connection, engine: Engine) -> None:
     _fill_losses_and_estimates(connection)
     for statement in (
         "CREATE INDEX losses_by_provider ON losses (provider_request_id) WHERE provider_request_id IS NOT NULL",
+        "DROP INDEX requests_troubled",
         # Searches read through this instead of the rows. It grows only at its end, which costs a row almost nothing,
         # whereas an index in the order of providers' ids would double the cost of writing one.
         """CREATE INDEX requests_by_names ON requests (

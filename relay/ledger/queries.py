@@ -33,10 +33,12 @@ def by_ids(database: Database, ids: Collection[str]) -> list[Json]:
 def newest(
     database: Database, filters: Filters, limit: int, before: str | None = None, *, finished_only: bool = False
 ) -> list[Json]:
-    where = filters.on_requests(before=before)
-    where = where.also("outcome IS NOT NULL") if finished_only else where
-    # The ids first, since an index has all that a search for them needs.
-    return by_ids(database, _ids(database, where, f"ORDER BY id DESC LIMIT {limit:d}"))[::-1]
+    ids: list[str] = []  # first, since an index has all that a search for them needs
+    for way in range(len(filters.alternatives())):
+        where = filters.alternatives(ids[-1] if ids and len(ids) == limit else None, before)[way]
+        where = where.also("outcome IS NOT NULL") if finished_only else where
+        ids = sorted({*ids, *_ids(database, where, f"ORDER BY id DESC LIMIT {limit:d}")}, reverse=True)[:limit]
+    return by_ids(database, ids)[::-1]
 
 
 def every(database: Database, filters: Filters) -> Iterator[Json]:

@@ -1,9 +1,10 @@
 """Sums up any period exactly: its whole minutes from the totals, and the seconds at its ends from the rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from operator import add
 
 from relay.accounting.record import Row
 from relay.accounting.totals import AMOUNTS, figures
@@ -18,7 +19,7 @@ from relay.wire.jsonx import Json
 
 _CALENDAR = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 GROUPINGS = (*TOTALLED_BY, *_CALENDAR, "route", "dialect", "transport", "outcome", "reason")
-_STEP = "at"
+STEP = "minute"
 _ROWS_AT_ONCE = 2000
 
 
@@ -29,21 +30,15 @@ def report(database: Database, by: Sequence[str], filters: Filters, zone: tzinfo
     with database.reading() as connection:
         for start, period in _calendar(connection, filters, by, zone):
             dates = {name: start.strftime(form) for name, form in _CALENDAR.items()}
-            for key, amounts in _summed(connection, names, period).items():
-                labels = dates | dict(zip(names, key, strict=True))
-                lines.append({name: labels[name] or None for name in by} | _figures(amounts))
+            for line in _summed(connection, [names], period)[0]:
+                lines.append({name: dates.get(name) or line[name] for name in by} | line)
     return sorted(lines, key=lambda line: [line[name] or "" for name in by])
 
 
-def timeline(database: Database, filters: Filters, minutes_per_step: int) -> list[Json]:
-    """The figures of each upstream in each step that had traffic. `at` is the step's start."""
+def several(database: Database, groupings: list[list[str]], filters: Filters, step: int) -> list[list[Json]]:
+    """A report for each grouping, in no order. The name STEP groups by `step` minutes, and gives the first of them."""
     with database.reading() as connection:
-        steps = _summed(connection, [_STEP, "upstream"], filters, minutes_per_step)
-    return [{_STEP: at * 60, "upstream": name or None, **_figures(each)} for (at, name), each in steps.items()]
-
-
-def _figures(amounts: list[float]) -> Json:
-    return figures(dict(zip(AMOUNTS, amounts, strict=True)))
+        return _summed(connection, groupings, filters, step)
 
 
 def _calendar(
@@ -66,59 +61,72 @@ def _calendar(
         since = end.timestamp()
 
 
-def _summed(connection: Connection, names: list[str], filters: Filters, step: int | None = None) -> Sums:
-    summed = sums.empty()
+def _summed(
+    connection: Connection, groupings: list[list[str]], filters: Filters, step: int | None = None
+) -> list[list[Json]]:
+    all_names = [*{name for names in groupings for name in names}]
     since, until = max(0, filters.since or 0), END_OF_TIME if filters.until is None else filters.until
     first, end = math.ceil(since / 60), math.floor(until / 60)
-    if first < end and not filters.troubled and {*names, *filters.texts} <= {*TOTALLED_BY, _STEP}:
-        _add_totals(connection, summed, names, filters, rollups.cover(connection, first, end, step), step)
-        unsummed = [
-            (replace(filters, until=first * 60), "true"),
-            (replace(filters, since=end * 60), "true"),
-            (replace(filters, since=first * 60, until=end * 60), "instance IS NOT NULL"),  # those that crashed
-        ]
-    else:
-        unsummed = [(filters, "true")]
-    wanted_upstream = filters.texts.get("upstream")
+    has_totals = first < end and not filters.troubled and {*all_names, *filters.texts} <= {*TOTALLED_BY, STEP}
+    rows = _rows_beside(connection, filters, first, end) if has_totals else _finished_rows(connection, filters)
+    of_rows = _sum_rows(rows, all_names, filters, step or 1)
+    reports = []
+    for names in groupings:
+        stretches = rollups.cover(connection, first, end, step if STEP in names else None) if has_totals else []
+        summed, places = _sum_totals(connection, names, filters, stretches, step), [*map(all_names.index, names)]
+        for whole_key, amounts in of_rows.items():
+            key = tuple([whole_key[place] for place in places])
+            summed[key] = [*map(add, summed[key], amounts)]
+        reports.append([_line(names, key, amounts) for key, amounts in summed.items()])
+    return reports
+
+
+def _line(names: list[str], key: sums.Key, amounts: list[float]) -> Json:
+    labels = {name: None if value == "" else value for name, value in zip(names, key, strict=True)}
+    return labels | figures(dict(zip(AMOUNTS, amounts, strict=True)))
+
+
+def _sum_rows(rows: Iterable[Row], names: list[str], filters: Filters, step: int) -> Sums:
+    """As the totals would have them."""
+    wanted_upstream, unwanted = filters.texts.get("upstream"), (None,)
 
     def key_of(row: Row, upstream: str) -> sums.Key:
-        if wanted_upstream not in (None, upstream):
-            return (None,)
-        minute = row.started_ms // 60_000
-        special = {"upstream": upstream, "model": sums.totalled_model(row), _STEP: minute - minute % (step or 1)}
+        model = sums.totalled_model(row)
+        if wanted_upstream not in (None, upstream) or (filters.model and not model):
+            return unwanted
+        special = {"upstream": upstream, "model": model, STEP: row.started_ms // 60_000 // step * step}
         return tuple([special[name] if name in special else getattr(row, name) or "" for name in names])
 
-    for part, condition in unsummed:
-        rows = _finished_rows(connection, part, condition)
-        sums.add_rows(summed, (row for row in rows if not filters.model or sums.totalled_model(row)), key_of)
-    summed.pop((None,), None)
+    summed = sums.add_rows(sums.empty(), rows, key_of)
+    summed.pop(unwanted, None)
     return summed
 
 
-def _add_totals(
-    connection: Connection,
-    summed: Sums,
-    names: list[str],
-    filters: Filters,
-    stretches: list[rollups.Stretch],
-    step: int | None,
-) -> None:
-    if not stretches:
-        return
-    keys = [f"minute / {step} * {step}" if name == _STEP else name for name in names]
+def _sum_totals(
+    connection: Connection, names: list[str], filters: Filters, stretches: list[rollups.Stretch], step: int | None
+) -> Sums:
+    summed = sums.empty()
+    keys = [f"minute / {step} * {step}" if name == STEP else name for name in names]
     columns = ", ".join((*keys, *(f"SUM({name})" for name in AMOUNTS)))
     wanted = "".join(f" AND {name} = ?" for name in filters.texts)
-    parts = " UNION ALL ".join(
-        f"SELECT minute, {', '.join((*TOTALLED_BY, *AMOUNTS))} FROM {stretch.source}{wanted}" for stretch in stretches
-    )
     grouping = f"GROUP BY {', '.join(keys)}" if keys else ""
-    values = [*filters.texts.values()] * len(stretches)
-    for row in connection.rows(f"SELECT {columns} FROM ({parts}) AS parts {grouping}", *values):
-        if row[-1] is not None:
-            summed[row[: len(keys)]] = [*map(float, row[len(keys) :])]
+    for stretch in stretches:
+        source = stretch.source({*names, *filters.texts} - {STEP})
+        for row in connection.rows(f"SELECT {columns} FROM {source}{wanted} {grouping}", *filters.texts.values()):
+            if row[-1] is not None:
+                key = row[: len(keys)]
+                summed[key] = [*map(add, summed[key], map(float, row[len(keys) :]))]
+    return summed
 
 
-def _finished_rows(connection: Connection, filters: Filters, condition: str) -> Iterator[Row]:
+def _rows_beside(connection: Connection, filters: Filters, first: int, end: int) -> Iterator[Row]:
+    """Those that the totals of these minutes lack: before them, after them, and those that crashed."""
+    yield from _finished_rows(connection, replace(filters, until=first * 60))
+    yield from _finished_rows(connection, replace(filters, since=end * 60))
+    yield from _finished_rows(connection, replace(filters, since=first * 60, until=end * 60), "instance IS NOT NULL")
+
+
+def _finished_rows(connection: Connection, filters: Filters, condition: str = "true") -> Iterator[Row]:
     last = None
     while True:
         where = filters.on_requests(after=last).also(condition).also("outcome IS NOT NULL")

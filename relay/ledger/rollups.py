@@ -1,11 +1,11 @@
-"""The totals again, over longer spans, so that a week is read as fast as an hour.
+"""The totals again, over longer spans and by fewer names, so that a month of many clients is quick to read.
 
 They are made later and from the totals, which keeps them out of each row's cost. They hold for every span that ends by
 the minute in `rolled_up`. A late row moves that mark back, and the spans after it are made again.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Collection, Iterator
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from relay.accounting.totals import AMOUNTS
@@ -13,6 +13,8 @@ from relay.ledger.connection import Connection
 from relay.ledger.sums import TOTALLED_BY
 
 SPANS = (1, 15, 240)  # in minutes. Each is made from the one before
+# The names that each kind of rollup keeps apart. The later kinds are smaller, and are made from the first.
+_KINDS = (TOTALLED_BY, ("upstream", "model"), ("client",))
 _SETTLING_MINUTES = 5  # most requests that began before then have finished
 _MINUTES_AT_ONCE = 240
 
@@ -24,9 +26,10 @@ class Stretch(NamedTuple):
     first: int
     end: int
 
-    @property
-    def source(self) -> str:
-        table = "totals WHERE" if self.span == 1 else f"rollups WHERE span = {self.span} AND"
+    def source(self, names: Collection[str] = TOTALLED_BY) -> str:
+        """The smallest table that keeps these names apart, and the start of a condition."""
+        kept = ",".join(next(kind for kind in reversed(_KINDS) if set(names) <= set(kind)))
+        table = "totals WHERE" if self.span == 1 else f"rollups WHERE kept = '{kept}' AND span = {self.span} AND"
         return f"{table} minute >= {self.first} AND minute < {self.end}"
 
 
@@ -49,24 +52,31 @@ def advance(connection: Connection, now: float) -> bool:
         return False
     next_used = connection.value("SELECT MIN(minute) FROM totals WHERE minute >= ?", first)
     end = goal if next_used is None else min(goal, (next_used // _MINUTES_AT_ONCE + 1) * _MINUTES_AT_ONCE)
-    names, sums = ", ".join(TOTALLED_BY), ", ".join(f"SUM({name})" for name in AMOUNTS)
     for finer, span in pairwise(SPANS):
         whole = Stretch(span, first - first % span, end - end % span)
-        connection.run(f"DELETE FROM {whole.source}")
-        connection.run(
-            f"""INSERT INTO rollups (span, minute, {names}, {", ".join(AMOUNTS)})
-            SELECT {span}, minute / {span} * {span}, {names}, {sums} FROM {whole._replace(span=finer).source}
-            GROUP BY minute / {span} * {span}, {names}"""
-        )
+        for kind in _KINDS:
+            _sum_up(connection, whole, kind, (whole._replace(span=finer) if kind == TOTALLED_BY else whole).source())
     connection.run("UPDATE rolled_up SET minute = ?", end)
     return end < goal
+
+
+def _sum_up(connection: Connection, stretch: Stretch, kind: tuple[str, ...], source: str) -> None:
+    start = f"minute / {stretch.span} * {stretch.span}"
+    names = ", ".join(name if name in kind else "''" for name in TOTALLED_BY)
+    sums = ", ".join(f"SUM({name})" for name in AMOUNTS)
+    connection.run(f"DELETE FROM {stretch.source(kind)}")
+    connection.run(
+        f"""INSERT INTO rollups (kept, span, minute, {", ".join((*TOTALLED_BY, *AMOUNTS))})
+        SELECT '{",".join(kind)}', {stretch.span}, {start}, {names}, {sums} FROM {source}
+        GROUP BY {start}, {", ".join(kind)}"""
+    )
 
 
 def purge(connection: Connection, minute: int) -> None:
     """Deletes what lies before this minute, and each span that reaches back before it."""
     connection.run("DELETE FROM totals WHERE minute < ?", minute)
-    for span in SPANS[1:]:
-        connection.run("DELETE FROM rollups WHERE span = ? AND minute < ?", span, minute)
+    for span, kind in product(SPANS[1:], _KINDS):
+        connection.run(f"DELETE FROM {Stretch(span, 0, minute).source(kind)}")
 
 
 def cover(connection: Connection, first: int, end: int, step: int | None = None) -> list[Stretch]:

@@ -18,6 +18,7 @@ from relay.wire.jsonx import Json
 TABLES = ("requests", "upstream", "client", "model", "reasons", "budgets")
 
 _REQUESTS_PER_PAGE = 25
+_LOSSES_COUNTED = 40_000  # so that the page stays quick after a long outage. The CSV counts them all
 _CHARTED = {"upstream": "truncation_rate", "client": "client_truncation_rate", "failed": "client_error_rate"}
 _TRENDS = {"upstream": "truncation_rate", "failed": "error_rate"}
 
@@ -25,18 +26,20 @@ _TRENDS = {"upstream": "truncation_rate", "failed": "error_rate"}
 def overview(gateway: Gateway, choices: Choices) -> Json:
     database, filters, span = gateway.database, choices.for_figures(), chart.SPANS[choices.span]
     starts = span.step_starts(choices.now)
-    cells = reports.timeline(database, filters, span.minutes_per_step)
-    by_step, by_upstream = _grouped(cells, "at"), _grouped(cells, "upstream")
-    spending = reports.report(database, ["client", "model"], filters)
+    groupings = [[reports.STEP, "upstream"], ["client"], ["model"]]
+    cells, clients, models = reports.several(database, groupings, filters, span.minutes_per_step)
+    by_step, by_upstream = _grouped(cells, reports.STEP), _grouped(cells, "upstream")
+    reasons = losses.reasons(database, filters, _LOSSES_COUNTED)
     rows, next_before = page_of(gateway, choices.for_list(), _REQUESTS_PER_PAGE, choices.given["before"])
     return {
         "is_new": not rows and queries.first_start(database) is None,
         "outage": trouble.outage(database),
         "total": combined(cells),
-        "chart": _chart(span, starts, [combined(by_step[start]) for start in starts]),
+        "chart": _chart(span, starts, [combined(by_step[start // 60]) for start in starts]),
         "upstreams": _upstreams(by_upstream, starts),
-        "reasons": losses.reasons(database, filters),
-        "spending": {name: _costliest_first(_grouped(spending, name)) for name in ("client", "model")},
+        "reasons": reasons,
+        "reasons_of_latest": _LOSSES_COUNTED if sum(each["attempts"] for each in reasons) == _LOSSES_COUNTED else None,
+        "spending": {"client": _costliest_first(clients, "client"), "model": _costliest_first(models, "model")},
         "budgets": _budgets(gateway, choices),
         "rows": rows,
         "next_before": next_before,
@@ -55,7 +58,7 @@ def request(row: Json) -> Json:
 
 
 def tickets(gateway: Gateway, choices: Choices) -> list[Json]:
-    found = cuts.by_upstream(gateway.database, choices.for_figures())
+    found = cuts.by_upstream(gateway.database, choices.for_figures(), _LOSSES_COUNTED // 4)
     return [each | {"text": ticket.text(each), "sentences": ticket.pattern_sentences(each)} for each in found]
 
 
@@ -83,9 +86,9 @@ def _grouped(lines: list[Json], name: str) -> defaultdict[object, list[Json]]:
     return groups
 
 
-def _costliest_first(groups: dict[object, list[Json]]) -> list[Json]:
-    lines = [{"name": name, **combined(each)} for name, each in groups.items()]
-    return sorted(lines, key=lambda line: (-(line["cost_usd"] or 0), -line["requests"]))
+def _costliest_first(lines: list[Json], name: str) -> list[Json]:
+    named = [line | {"name": line[name]} for line in lines]
+    return sorted(named, key=lambda line: (-(line["cost_usd"] or 0), -line["requests"], line["name"] or ""))
 
 
 def _budgets(gateway: Gateway, choices: Choices) -> list[Json]:
@@ -111,7 +114,7 @@ def _upstreams(cells: dict[object, list[Json]], starts: range) -> list[Json]:
     top = chart.ceiling([cell[name] for each in cells.values() for cell in each for name in _TRENDS.values()])
     upstreams = []
     for upstream, its_cells in cells.items():
-        steps = {cell["at"]: cell for cell in its_cells}
+        steps = {cell[reports.STEP] * 60: cell for cell in its_cells}
         rates = {kind: [steps.get(at, {}).get(name) for at in starts] for kind, name in _TRENDS.items()}
         trends = {kind: chart.curve(each, top) for kind, each in rates.items()}
         if upstream:

@@ -30,8 +30,9 @@ def test_any_period_is_exact_before_and_after_rollups_late_rows_and_purges(ledge
             period = Filters(since=since, until=until)
             found = reports.report(ledger.database, ["client"], period)
             assert {each["client"]: each["cost_usd"] for each in found} == expected
-            steps = reports.timeline(ledger.database, period, chance.choice((1, 15, 720)))
-            assert sum(each["cost_usd"] for each in steps) == expected.total()
+            groupings = [[reports.STEP, "upstream"], ["model"], ["client", "model"]]
+            for lines in reports.several(ledger.database, groupings, period, chance.choice((1, 15, 720))):
+                assert sum(each["cost_usd"] for each in lines) == expected.total()
         assert reports.report(ledger.database, ["model"], Filters())[0]["requests"] == len(rows)
 
     with Ledger(ledger_url) as ledger:
@@ -44,7 +45,7 @@ def test_any_period_is_exact_before_and_after_rollups_late_rows_and_purges(ledge
             ledger.roll_up()
             check(rows)
         with ledger.database.reading() as connection:
-            assert connection.value("SELECT SUM(requests) FROM rollups WHERE span = 240") == 605
+            assert connection.value("SELECT SUM(requests) FROM rollups WHERE span = 240 AND kept = ?", "client") == 605
         ledger.store.purge(NOON + 7 * 60)
         check([each for each in rows if each.started_ms >= (NOON + 7 * 60) * 1000])
 
