@@ -64,7 +64,10 @@ class Database:
         """If the file is no longer at its path, opens the one that is. Only a relay that serves makes a new one."""
         with self._lock:
             if self._let_go_of_a_lost_file() and self._is_ours_to_make:
-                self.migrate()
+                try:
+                    self.migrate()
+                except LedgerError as error:  # a relay that is running waits for its operator to mend that
+                    raise LedgerUnavailable(str(error)) from None
 
     def close(self) -> None:
         with self._lock:

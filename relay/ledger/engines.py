@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 
 from relay.ledger.connection import Connection, LedgerError
 
+_JOURNAL_BYTES_KEPT = 32 * 2**20  # an upgrade makes it as big as the ledger
 _UPGRADE_LOCK = 0x72656C6179
 _POSTGRES_PATIENCE = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
 
@@ -81,6 +82,7 @@ class Sqlite:
             sqlite3.connect(address, 2, isolation_level=None, check_same_thread=False, uri=True), "?"
         )
         connection.run("PRAGMA synchronous = NORMAL")  # with WAL, safe against a crash
+        connection.value(f"PRAGMA journal_size_limit = {_JOURNAL_BYTES_KEPT}")
         connection.value("PRAGMA schema_version")  # opens the journal
         return connection
 

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from relay.core.verdict import Rejection
 from relay.gateway import Gateway
-from relay.ledger.database import LedgerError, LedgerUnavailable
+from relay.ledger.database import LedgerUnavailable
 from relay.web.api import Api, admin_route, json_response
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def build_site(gateway: Gateway) -> Starlette:
 
     routes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
     routes += (*Api(gateway).routes(), *_page_routes(gateway))
-    handlers = {Rejection: _refused, LedgerUnavailable: _ledger_down, LedgerError: _ledger_down, 404: _not_found}
+    handlers = {Rejection: _refused, LedgerUnavailable: _ledger_down, 404: _not_found}
     return Starlette(routes=routes, exception_handlers=handlers)  # type: ignore[arg-type]
 
 

@@ -15,7 +15,7 @@ from relay.accounting import exports
 from relay.accounting.record import public
 from relay.gateway import Gateway
 from relay.ledger import queries
-from relay.ledger.database import LedgerError, LedgerUnavailable
+from relay.ledger.database import LedgerUnavailable
 from relay.web import views
 from relay.web.api import PRIVATE, READERS
 from relay.web.choices import Choices
@@ -113,7 +113,7 @@ class Pages:
         try:
             with anyio.fail_after(_LEDGER_PATIENCE):
                 return await run_sync(work, abandon_on_cancel=True, limiter=self._readers)
-        except (LedgerUnavailable, LedgerError, TimeoutError):
+        except (LedgerUnavailable, TimeoutError):
             raise LedgerDown from None
 
 
