@@ -24,6 +24,7 @@ class Sqlite:
     lock_for_upgrade = ()  # `begin` has locked it
     list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
     clustered = "WITHOUT ROWID"
+    runs_in_process = True
 
     def __init__(self, url: str) -> None:
         self.file = Path(url.removeprefix("sqlite:///")).expanduser().absolute()
@@ -103,6 +104,7 @@ class Postgres:
     lock_for_upgrade = (f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})",)
     list_tables = "SELECT relname::text FROM pg_class WHERE relkind = 'r' AND pg_table_is_visible(oid)"
     clustered = ""
+    runs_in_process = False
 
     def __init__(self, url: str) -> None:
         try:

@@ -103,6 +103,8 @@ def _format_0002(connection: Connection, engine: Engine) -> None:
             id, troubled, client, model, upstream, outcome, reason, route, dialect, transport, provider_request_id)""",
     ):
         connection.run(statement)
+    if not engine.runs_in_process:  # then that cost is not the relay's
+        connection.run("CREATE INDEX requests_by_provider ON requests (provider_request_id)")
 
 
 def _fill_losses_and_estimates(connection: Connection) -> None:

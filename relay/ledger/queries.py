@@ -64,7 +64,7 @@ def look_up(database: Database, text: str, limit: int) -> list[Json]:
             # The sort is by an expression, so that no database is tempted to walk the ids instead of this column.
             query = f"SELECT id FROM {table} WHERE {column} IN {marks(len(words))} ORDER BY id || '' DESC LIMIT ?"
             found.update(connection.column(query, *words, limit))
-    if not found:  # this one has no index of its own, so it comes last and stops at the newest match
+    if not found:  # SQLite has no index for this one, so it comes last and stops at the newest match
         where = Where(f"provider_request_id IN {marks(len(words))}", tuple(words))
         found.update(_ids(database, where, "ORDER BY id DESC LIMIT 1"))
     return by_ids(database, sorted(found)[-limit:])[::-1]
