@@ -109,10 +109,10 @@ class Spending:
         for _ in self._recount or ():
             if self.is_current():  # otherwise there is nothing to keep current, and the sooner the better
                 break
-        began, later = time.monotonic(), Sums()
+        began, later, was_up = time.monotonic(), Sums(), self._writer.is_up
         self._add_up(later, self._settled_until, _NO_END)
         self._reading = self._settled, later
-        if self._writer.is_up:
+        if was_up:  # so the rows that waited out an outage are in this reading
             self._read_at = began
 
     def _count_settled(self) -> Iterator[None]:
