@@ -1,6 +1,8 @@
-"""The ASGI application. /v1 goes straight to a transport; the rest is Starlette's."""
+"""The ASGI application. The API goes straight to a transport; the rest is Starlette's."""
 
+import re
 import time
+from urllib.parse import unquote
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -10,6 +12,9 @@ from relay.gateway import Gateway
 from relay.transports import passthrough, tracked, websocket
 from relay.web import build_site
 
+# Azure's clients put /openai or /anthropic in front, and may name a deployment in the place of a model.
+_API_PATH = re.compile(r"/(?:v1|anthropic/v1|openai(?:/v1|/deployments/(?P<model>[^/]+))?)(?P<rest>/.*)", re.S)
+
 
 class App:
     def __init__(self, gateway: Gateway) -> None:
@@ -17,19 +22,22 @@ class App:
         self._site = build_site(gateway)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path: str = scope["path"]
+        gateway, is_post = self._gateway, scope.get("method") == "POST"
+        if is_post and (dialect := dialects.BY_PATH.get(scope["path"])):
+            return await tracked.serve(gateway, dialect, "", scope, receive, send)
+        found = _API_PATH.fullmatch(scope["raw_path"].decode("latin-1"))
+        path, model = (found["rest"], unquote(found["model"] or "")) if found else ("", "")
         if scope["type"] == "websocket":
-            await websocket.serve(self._gateway, scope, receive, send)
-        elif not path.startswith("/v1/"):
-            await self._site(scope, receive, _with_an_id(send))
-        elif scope["method"] == "POST" and (dialect := dialects.BY_PATH.get(path) or dialects.BY_PATH.get(_tidy(path))):
-            await tracked.serve(self._gateway, dialect, scope, receive, send)
-        else:
-            await passthrough.serve(self._gateway, scope, receive, send)
+            return await websocket.serve(gateway, path, scope, receive, send)
+        if not found:
+            return await self._site(scope, receive, _with_an_id(send))
+        if is_post and (dialect := dialects.BY_PATH.get(f"/v1{_tidy(unquote(path))}")):
+            return await tracked.serve(gateway, dialect, model, scope, receive, send)
+        return await passthrough.serve(gateway, path, model, scope, receive, send)
 
 
 def _with_an_id(send: Send) -> Send:
-    """Every response has an id, though only those under /v1 have a row."""
+    """Every response has an id, though only those of the API have a row."""
 
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start":

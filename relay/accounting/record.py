@@ -26,7 +26,7 @@ def new_id(now: float) -> str:
     return f"{first_id_at(now)}{random.getrandbits(40):010x}"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class AttemptRecord:
     upstream: str
     model: str | None

@@ -1,12 +1,15 @@
 """The command line. Each command imports what it needs, so that the others start quickly."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from relay.cli import reading
 from relay.cli.common import clear_errors
+
+if TYPE_CHECKING:
+    from relay.evidence.capture import Capture
 
 DEFAULT_UPSTREAM = "https://api.openai.com/v1"
 
@@ -117,12 +120,35 @@ def faults(
     host: Host = "127.0.0.1",
     port: Port = 8788,
     seed: Annotated[int | None, typer.Option(help="Makes the model `mix` repeatable.")] = None,
+    capture: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Answer every request with this captured cut instead.")
+    ] = None,
 ) -> None:
     """Run a provider that misbehaves on request. The model name picks the fault."""
     from relay.faults import orders, provider
 
-    typer.echo(f"A faulty provider at http://{host}:{port}/v1\n{orders.manual()}")
-    provider.server(host, port, seed).run()
+    loaded = _load_capture(capture) if capture else None
+    manual = f"It answers {loaded.dialect} requests with {capture}." if loaded else orders.manual()
+    typer.echo(f"A faulty provider at http://{host}:{port}/v1\n{manual}")
+    provider.server(host, port, seed, loaded).run()
+
+
+@app.command()
+def replay(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Show, frame by frame, how the verdict on a captured cut came about."""
+    from relay.evidence.replay import replay
+
+    for line in replay(_load_capture(file)):
+        typer.echo(line)
+
+
+def _load_capture(file: Path) -> "Capture":
+    from relay.evidence.capture import Capture
+
+    try:
+        return Capture.load(file)
+    except ValueError as error:
+        raise SystemExit(f"relay: {error}") from None
 
 
 @app.command("demo")

@@ -20,19 +20,17 @@ from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json, obj, objects, string
 
 _SCENES = (
-    "healthy",
+    *("healthy", "drop:first=1", "half-call:first=1,say=1", "half-call:first=1", "empty:first=1", "500:first=2"),
     *("eof", "drop", "reset", "stall", "done", "error", "malformed", "429", "500", "half-call", "bad-call"),
-    *("empty:first=1", "500:first=2", "half-call:first=1", "drop:first=1", "half-call:first=1,say=1"),
 )
-_RESUMED = _SCENES[-2:]
-_PATIENCE = 2.0  # the relay's idle_timeout here is half of it
+_TIMEOUT = 3.0  # the relay's idle_timeout here is a fifth of it, which leaves room for its continuations
 
 
 async def run() -> None:
     async with (
         _faulty_provider() as direct,
         _relay(direct) as relayed,
-        httpx.AsyncClient(timeout=_PATIENCE, trust_env=False) as http,
+        httpx.AsyncClient(timeout=_TIMEOUT, trust_env=False) as http,
     ):
         rows = await asyncio.gather(*(_scene(http, direct, relayed, model) for model in _SCENES))
     table = Table("Fault", "Direct", "Through relay", box=box.SIMPLE_HEAD, show_lines=True, pad_edge=False)
@@ -42,7 +40,7 @@ async def run() -> None:
         table.add_row(*row)
     console = Console()
     console.print(table)
-    console.print("first=N fails only the first N tries. The last two rows have continuation on (--continue 2).")
+    console.print("first=N fails only the first N tries, so the answer can be saved. The other faults never let up.")
 
 
 async def _scene(http: httpx.AsyncClient, direct: str, relayed: str, model: str) -> list[Text]:
@@ -111,15 +109,10 @@ async def _faulty_provider() -> AsyncIterator[str]:
 
 @contextlib.asynccontextmanager
 async def _relay(upstream: str) -> AsyncIterator[str]:
-    targets = [{"upstream": "faults"}]
     with tempfile.TemporaryDirectory() as folder:
         config = {
             "upstreams": {"faults": {"base_url": f"{upstream}/v1"}},
-            "routes": [
-                *({"model": model, "targets": targets, "policy": {"max_continuations": 2}} for model in _RESUMED),
-                {"model": "*", "targets": targets},
-            ],
-            "policy": {"idle_timeout": _PATIENCE / 2, "backoff": 0.02, "retry_budget": None},
+            "policy": {"idle_timeout": _TIMEOUT / 5, "backoff": 0.02, "patience": 0.5, "retry_budget": None},
             "ledger": f"sqlite:///{folder}/ledger.db",
         }
         file = Path(folder, "relay.yaml")

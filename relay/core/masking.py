@@ -1,9 +1,11 @@
 """Keeps credentials out of diagnostics. Linear in the length of the text."""
 
+import html
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from relay.wire import jsonx
 
@@ -22,6 +24,10 @@ _KEY_SHAPES = re.compile(
 )
 _AFTER_A_LABEL = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)|([?&](?:api[_-]?key|key|token)=)[\w.~%+-]+", re.I)
 _BEARER = re.compile(r"(\bbearer(?:[ \t]++|%20))([\w~+/=-]++(?:\.[\w~+/=-]++)*+)", re.I)
+_ESCAPE = r"%[0-9A-Fa-f]{2}|\\++(?:/|u00[0-9A-Fa-f]{2}|x[0-9A-Fa-f]{2})|&(?:amp;)*+#?\w{2,8};"
+_ESCAPED_WORD = re.compile(rf"(?<![\w+/=.~!$*@-])[\w+/=.~!$*@-]*+(?:(?:{_ESCAPE})[\w+/=.~!$*@-]*+)++", re.ASCII)
+_BACKSLASHED = re.compile(r"\\++(?:u00([0-9A-Fa-f]{2})|x([0-9A-Fa-f]{2}))?")
+_JSON_ESCAPE = re.compile(r"\\[bfnrt]")
 _PLAIN_NAME = re.compile(r"[\w./-]*+")  # a model or an id, as every request has
 _PROSE_AFTER_BEARER = frozenset(
     {"auth", "authentication", "authorization", "header", "or", "scheme", "token", "tokens"}
@@ -37,18 +43,21 @@ class Masker:
         self._also = also
 
     def text(self, text: str) -> str:
-        spans = self._spans(text) + (self._also._spans(text) if self._also else [])
-        if not spans and _PLAIN_NAME.fullmatch(text) and not _KEY_SHAPES.search(text):
-            return text
         kept, position = list[str](), 0
-        for start, end in sorted(spans):
+        for start, end in self.secrets_in(text):
             if start > position or not kept:
                 kept += (text[position:start], REDACTED)
             position = max(position, end)
-        text = "".join(kept) + text[position:]
-        text = _BEARER.sub(lambda found: found[0] if found[2] in _PROSE_AFTER_BEARER else found[1] + REDACTED, text)
-        text = _AFTER_A_LABEL.sub(lambda found: (found[1] or found[2]) + REDACTED, text)
-        return _KEY_SHAPES.sub(REDACTED, text)
+        return "".join(kept) + text[position:] if kept else text
+
+    def secrets_in(self, text: str) -> list[tuple[int, int]]:
+        """Where they are, in order. The spans may overlap."""
+        spans = self._keys_in(text)
+        if not _PLAIN_NAME.fullmatch(text):
+            spans += (found.span() for found in _ESCAPED_WORD.finditer(text) if self._keys_in(_unescaped(found[0])))
+            spans += (found.span(2) for found in _BEARER.finditer(text) if found[2] not in _PROSE_AFTER_BEARER)
+            spans += ((found.end(1 if found[1] else 2), found.end()) for found in _AFTER_A_LABEL.finditer(text))
+        return sorted(spans)
 
     def is_quoted_in(self, text: str) -> bool:
         """A quick look for a whole credential, in what is not a diagnostic."""
@@ -72,14 +81,23 @@ class Masker:
                     stack.append(container[key])
         return box[0]
 
-    def body(self, body: bytes) -> bytes:
-        """JSON is masked after decoding, since an escape could hide a key. A clean body keeps its bytes."""
+    def body(self, body: bytes) -> bytes | None:
+        """JSON is masked after decoding, since an escape could hide a key. A clean body keeps its bytes.
+
+        None for a large one with a secret in it, which would take too much memory to decode.
+        """
+        if len(body) > jsonx.LARGE:
+            return None if self.secrets_in(_JSON_ESCAPE.sub(" ", body.decode("latin-1"))) else body
         try:
             value = jsonx.loads_exact(body)
         except ValueError:
             return self.text(body.decode("latin-1")).encode("latin-1")
         masked = jsonx.dumps(self.value(value))
         return body if masked == jsonx.dumps(value) else masked
+
+    def _keys_in(self, text: str) -> list[tuple[int, int]]:
+        spans = self._spans(text) + (self._also._spans(text) if self._also else [])
+        return spans + [found.span() for found in _KEY_SHAPES.finditer(text)]
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         spans: list[tuple[int, int]] = []
@@ -101,3 +119,11 @@ class Masker:
             return {self._joined[at : at + size] for at in range(len(self._joined) - size + 1)}
 
         return windows(_RUN), windows(_HALF_RUN)
+
+
+def _unescaped(word: str) -> str:
+    """As in a URL, JSON or HTML, each of which may be inside another."""
+    for _ in range(3):
+        word = html.unescape(unquote(word))
+        word = _BACKSLASHED.sub(lambda found: chr(int(code, 16)) if (code := found[1] or found[2]) else "", word)
+    return word

@@ -1,43 +1,64 @@
-"""What to do after a failed attempt: one pure function of the verdict and the attempts so far."""
+"""What to do after a failed attempt: one pure function of the attempts so far and the state of the targets."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from relay.core.verdict import LOST, Cut, Failure, Outcome, Verdict
+from relay.core.verdict import LOST, OUR_OWN, Cause, Cut, Failure, Outcome, Verdict
 
-LONGEST_WAIT = 10.0
-_WONT_PASS = frozenset({"insufficient_quota", "usage_limit_reached", "context_length_exceeded"})
-_OUR_OWN = frozenset({Failure.SHUTDOWN, Failure.CRASHED, Failure.BUG})
+ATTEMPTS = 4  # that may have cost something
+_LONGEST_BACKOFF = 4.0
 
 
-class Remedy(Enum):
+class RetryScope(Enum):
     STOP = auto()
     ELSEWHERE = auto()
     ANYWHERE = auto()
 
 
-class Try(NamedTuple):
+class PastAttempt(NamedTuple):
     target: int
     verdict: Verdict
     ended_at: float
-    retry_after: float | None = None
+    was_refused: bool = False  # outright, which cost nothing: no connection, or a stated 429 or 5xx before any output
 
 
-class Step(NamedTuple):
+class TargetState(NamedTuple):
+    retries: int = 0
+    usable: bool = True  # for this request, now
+    may_repeat: bool = True  # its retry budget is not spent
+    down_since: float | None = None  # the first failure of its outage
+    answered_at: float | None = None  # when it last answered anyone
+
+
+class NextAttempt(NamedTuple):
     target: int
     wait: float = 0.0
 
 
-def remedy(verdict: Verdict) -> Remedy:
-    if verdict.outcome not in LOST or verdict.reason == Failure.REFUSAL or verdict.reason in _OUR_OWN:
-        return Remedy.STOP
-    status = verdict.status
-    if verdict.reason == Cut.STALL or status in (401, 402, 403, 404, 508) or status < 400:
-        return Remedy.ELSEWHERE
-    if verdict.provider_code in _WONT_PASS or verdict.provider_type in _WONT_PASS:
-        return Remedy.ELSEWHERE
-    return Remedy.ANYWHERE if status in (408, 429) or status >= 500 else Remedy.STOP
+class Allowance(NamedTuple):
+    paid: int  # how many attempts may cost something
+    total: int | None  # a cap on all
+    patience: float
+    backoff: float  # with its jitter
+    resumed_at: int | None = None  # for a continuation: how many of the past attempts came before the first
+
+
+def retry_scope(verdict: Verdict) -> RetryScope:
+    if verdict.outcome not in LOST or verdict.reason == Failure.REFUSAL or verdict.reason in OUR_OWN:
+        return RetryScope.STOP
+    status, cause = verdict.status, verdict.cause
+    if cause is Cause.INPUT:
+        return RetryScope.STOP
+    if (
+        cause not in (None, Cause.PASSING)
+        or verdict.reason == Cut.STALL
+        or status in (401, 402, 403, 404, 410, 451, 508)
+    ):
+        return RetryScope.ELSEWHERE
+    if cause is Cause.PASSING or status in (408, 409, 429, 498) or status >= 500:
+        return RetryScope.ANYWHERE if verdict.repeatable else RetryScope.ELSEWHERE
+    return RetryScope.STOP
 
 
 def is_upstream_fault(verdict: Verdict) -> bool:
@@ -45,39 +66,71 @@ def is_upstream_fault(verdict: Verdict) -> bool:
     if verdict.outcome is Outcome.TRUNCATED:
         return verdict.reason != Cut.BROKEN_CALL
     blamed = verdict.reason in (Failure.UPSTREAM_ERROR, Failure.UNREACHABLE)
-    return blamed and (verdict.status == 408 or verdict.status >= 500)
+    return blamed and (verdict.status in (408, 498) or verdict.status >= 500)
 
 
-def next_step(
-    tries: Sequence[Try],
-    retries: Sequence[int],
-    *,
-    left: int,
-    backoff: float,
-    now: float,
-    no_repeat: Collection[int] = (),
-    only: int | None = None,
-) -> Step | None:
-    """`retries` has one entry per target, in order of preference, and `left` is how many attempts remain.
+def is_refusal(verdict: Verdict) -> bool:
+    """Whether this is how a target turns a request away, if it comes before any output."""
+    status = verdict.provider_status or 0
+    return verdict.reason == Failure.UNREACHABLE or status in (429, 498) or status >= 500
 
-    `backoff` already has its jitter. The targets in `no_repeat` have spent their retry budget.
+
+def next_attempt(
+    past: Sequence[PastAttempt], targets: Sequence[TargetState], allowance: Allowance, now: float
+) -> NextAttempt | None:
+    """`targets` are in order of preference.
+
+    Patience belongs to the outage as well as to the request, so that a client's own retries do not multiply it.
     """
-    last = tries[-1]
-    if left <= 0 or remedy(last.verdict) is Remedy.STOP:
+    usable = [index for index, target in enumerate(targets) if target.usable]
+    if not past or not usable:
+        return NextAttempt(usable[0]) if usable else None
+    last = past[-1]
+    if retry_scope(last.verdict) is RetryScope.STOP:
         return None
-    count = len(retries)
-    order = [(last.target + step) % count for step in range(1, count + 1)]
-    untried = set(order) - {each.target for each in tries}
-    streak = next((n for n, each in enumerate(reversed(tries)) if each.target != last.target), len(tries))
-    if streak <= retries[last.target] and left > len(untried):  # every target still gets its one try
-        order.insert(0, last.target)
-    for target in order if only is None else [only]:
-        earlier = [each for each in tries if each.target == target]
-        if not earlier:
-            return Step(target)
-        latest = earlier[-1]
-        asked = latest.retry_after or 0.0
-        if target not in no_repeat and remedy(latest.verdict) is Remedy.ANYWHERE and asked <= LONGEST_WAIT:
-            wait = max(asked, min(backoff * 2 ** min(len(earlier) - 1, 32), max(backoff, LONGEST_WAIT)))
-            return Step(target, max(0.0, latest.ended_at + wait - now))
-    return None
+    counted = past[allowance.resumed_at or 0 :]
+    left = allowance.paid - sum(not _was_free(each, targets[each.target], past[0].ended_at) for each in counted)
+    if allowance.total is not None:
+        left = min(left, allowance.total - len(counted))
+    usable.sort(key=lambda index: (index - last.target - 1) % len(targets))
+    untried = [index for index in usable if all(each.target != index for each in past)]
+    if left <= 0:
+        return None
+    repeats = [step for index in usable if (step := _repeat(index, past, targets[index], allowance, now))]
+    streak = next((n for n, each in enumerate(reversed(past)) if each.target != last.target), len(past))
+    if streak <= targets[last.target].retries and left > len(untried):  # every target still gets its one try
+        repeats = [step for step in repeats if step.target == last.target] or repeats
+        if repeats and repeats[0].target == last.target:
+            return repeats[0]
+    if untried:
+        return NextAttempt(untried[0])
+    if repeats:
+        return min(repeats, key=lambda step: step.wait)
+    stalled = allowance.resumed_at is not None and last.verdict.reason == Cut.STALL and last.target in usable
+    return NextAttempt(last.target) if stalled else None  # there is no other to ask for the rest
+
+
+def _was_free(attempt: PastAttempt, target: TargetState, since: float) -> bool:
+    """A 500 while the target answers others is about this request."""
+    answers_others = target.answered_at is not None and target.answered_at > since
+    return attempt.was_refused and not (attempt.verdict.status == 500 and answers_others)
+
+
+def _repeat(
+    index: int, past: Sequence[PastAttempt], target: TargetState, allowance: Allowance, now: float
+) -> NextAttempt | None:
+    earlier = [each for each in past if each.target == index]
+    if not (earlier and target.may_repeat):
+        return None
+    latest = earlier[-1]
+    if retry_scope(latest.verdict) is not RetryScope.ANYWHERE:
+        return None
+    backoff = min(allowance.backoff * 2 ** min(len(earlier) - 1, 32), max(allowance.backoff, _LONGEST_BACKOFF))
+    named = latest.verdict.retry_after or 0.0
+    begins = max(now, latest.ended_at + max(named, backoff))
+    if latest.was_refused:
+        since_last_paid = next((at + 1 for at in reversed(range(len(past))) if not past[at].was_refused), 0)
+        own = past[min(since_last_paid, len(past) - 1)].ended_at
+        if begins > min(own, target.down_since or own) + allowance.patience:
+            return None
+    return None if named > allowance.patience else NextAttempt(index, begins - now)

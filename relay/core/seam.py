@@ -7,7 +7,6 @@ SHORTEST = 20
 _END_TAG = "</end>"
 _MOST_CANDIDATES = 256
 _LONGEST_INDENT = 4096
-_IN_MID_SENTENCE = frozenset(",;:-([{")
 
 
 class SeamMismatch(Exception):
@@ -15,13 +14,12 @@ class SeamMismatch(Exception):
 
 
 class Seam(ABC):
-    """A weak model answers a cut sentence with nothing, or a full stop, and is done. That would make the cut look
-    whole, so such a reply is taken only if the text may have been over: its block was closed, or it ends a sentence.
+    """A weak model answers with nothing, or a full stop, and is done. That would make the cut look whole, so such a
+    reply is taken only if the provider had closed the text.
     """
 
-    def __init__(self, sent: str, *, was_closed: bool) -> None:
-        last = sent.rstrip()[-1:]
-        self._may_be_over = was_closed or not (last.isalnum() or last in _IN_MID_SENTENCE)
+    def __init__(self, *, was_closed: bool) -> None:
+        self._may_be_over = was_closed
         self.settled = False
 
     @abstractmethod
@@ -37,7 +35,7 @@ class VerifiedSeam(Seam):
     """The reply must begin with an ending of the sent text."""
 
     def __init__(self, sent: str, *, was_closed: bool = False, call_had_begun: bool = False) -> None:
-        super().__init__(sent, was_closed=was_closed)
+        super().__init__(was_closed=was_closed)
         self._sent = sent
         self._call_had_begun = call_had_begun
         self._reply: list[str] = []
@@ -114,10 +112,11 @@ class PrefilledSeam(Seam):
     """
 
     def __init__(self, sent: str, *, was_closed: bool = False) -> None:
-        super().__init__(sent, was_closed=was_closed)
+        super().__init__(was_closed=was_closed)
         self.prefill = sent.rstrip()
         self._space = sent[len(self.prefill) :]
         self._echo = self.prefill.lstrip()
+        self._new = ""
         self._indent = ""  # the whitespace that the reply opens with
         self._echoed: int | None = 0 if self.prefill else None  # None once an echo is ruled out or over
 
@@ -138,15 +137,17 @@ class PrefilledSeam(Seam):
                 text, self._echoed = text[wanted:], None
         shared = _shared_start(self._space, text)
         self._space = self._space[shared:]
-        self.settled = len(text) > shared
-        return text[shared:]
+        self._new += text[shared:]
+        self.settled = len(self._new) > ASKED or _says_something(self._new)
+        return self._new if self.settled else ""
 
     def close(self, *, by_call: bool) -> str:
-        text = "" if self._echoed is None else self.feed(self._not_an_echo(""))
-        if not (text or by_call or self._may_be_over):
+        if self._echoed is not None:
+            self.feed(self._not_an_echo(""))
+        if not (self.settled or by_call or self._may_be_over):
             raise SeamMismatch
         self.settled = True
-        return text
+        return self._new
 
     def _not_an_echo(self, text: str) -> str:
         reply, self._echoed = self._echo[: self._echoed] + text, None

@@ -1,38 +1,37 @@
-"""One attempt's body goes in; the frames that the client may have, and one verdict, come out.
+"""One attempt's frames go in; those that the client may have, and one verdict, come out.
 
-Each frame is parsed once. Its meaning moves the tracker, and its original bytes go to the holdback. The end of the
-body, a break and a timeout are inputs like any other. The first verdict stands, and later input is discarded.
+Each frame is parsed once. Its events move the tracker, and its bytes are held beside them. The end of the body, a
+break and a timeout are inputs like any other. The first verdict stands, and later input is discarded.
 
-    SNIFFING -> DOCUMENT ----------------------------------------> CLOSED
-             -> STREAM -> (a terminal other than [DONE]) LINGERING -> CLOSED
+    READING -> (a terminal other than [DONE]) LINGERING -> CLOSED
+            ---------------------------------------------> CLOSED
 """
 
-import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
-from relay.core import reasons
-from relay.core.dialect import Dialect, Removal
-from relay.core.errors import ProviderError, error_in, shorten
-from relay.core.facts import DIAGNOSTIC, MISNAMED, OUTPUT, PING, PROGRESS, REASON, TERMINAL, USAGE_ONLY, Call
-from relay.core.holdback import FINAL, Holdback
+from relay.core import calls, reasons
+from relay.core.errors import ProviderError, error_in, read_error, shorten
+from relay.core.held import HeldFrames, Release
 from relay.core.limits import CODE_CHARS, FRAME_BYTES, HELD_BYTES, MESSAGE_CHARS, MIB
 from relay.core.masking import Masker
 from relay.core.verdict import UNVERIFIED, Cut, Outcome, Verdict, truncated
+from relay.model import answer
+from relay.model.answer import Call, Closed, Delta, Detail, Event, Kind, Opened, Part, Stop, Stopped
+from relay.model.dialect import Dialect
+from relay.model.usage import Usage, tokens_in
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json
 
-_PLAIN = PROGRESS | OUTPUT
-_SHORT = 8192  # a bare error is looked for only in this many bytes
-_END_OF_BARE = re.compile(rb"\n(?:\r?\n|data:|event:)")
+TOO_LARGE = truncated(Cut.MALFORMED, f"A frame was over {FRAME_BYTES // MIB} MiB.")
 _TRUST_DONE = "It sent [DONE] with no finish reason. If it ends healthy streams so, set trust_done on the upstream."
+_BILLED_FOR_NOTHING = 100  # tokens
 
 
 class State(Enum):
-    SNIFFING = auto()  # the first bytes decide between SSE and JSON
-    DOCUMENT = auto()
-    STREAM = auto()
+    READING = auto()
     LINGERING = auto()  # the verdict is in; a [DONE] may still be appended
     CLOSED = auto()
 
@@ -40,312 +39,347 @@ class State(Enum):
 @dataclass(slots=True)
 class Rules:
     choices: int = 1
-    whole: bool = False
+    limit: int | None = None  # the request's cap on output tokens
+    whole: bool = False  # hold all output to the terminal
+    commit_at_once: bool = False
     stream_calls: bool = False
     trust_done: bool = False
     hide_usage: bool = False
-    needs_terminal: bool = True  # the client reads a stream, so an answer that is still queued is no answer
+    needs_terminal: bool = True  # an answer that is still queued is no answer
+    keeps_text: bool = False  # all of it stays in memory, so it counts as held
+    prompt_tokens: Callable[[], int] = int  # an estimate, for when the provider gives no count
 
 
 class Tracker:
     def __init__(self, dialect: Dialect, rules: Rules, masker: Masker) -> None:
-        self._dialect = dialect
-        self._rules = rules
-        self._masker = masker
-        self._framer = sse.Framer()
-        self._start = bytearray()
-        self._evidence: ProviderError | None = None
-        self.state = State.SNIFFING
-        self.reader = dialect.reader(rules.choices)
-        self.holdback = Holdback(whole=rules.whole, stream_calls=rules.stream_calls)
-        self.awaits_rest = False  # after a stop reason or a bare error, only a short wait is due
+        self._dialect, self._rules, self._masker = dialect, rules, masker
+        self._error: ProviderError | None = None
+        self._stops: dict[int, Stopped] = {}
+        self._short_stops: dict[int, Stopped] = {}
+        self._reasons_are_doubtful = False  # output has followed one, or none came before it
+        self._last_output: Part | None = None
+        self._has_answer = False  # output other than reasoning
+        self._usage: Usage | None = None
+        self._preamble = 0  # frames before the first output
+        self.decoder = dialect.decoder(rules.choices)
+        self.held = HeldFrames()
+        self.state = State.READING
         self.verdict: Verdict | None = None
-        self.document: bytes | None = None  # the answer, if it came as JSON
+        self.calls: list[Call] = []
+        self.characters = 0
+        self.kept = 0  # bytes that stay in memory beside the held frames
+        self.progress = 0  # counts the frames that added something
+        self.data_frames = 0
+        self.last_event = ""
+        self.has_output = self.side_effects = False
+        self.awaits_rest = False  # after a stop reason or a bare error, only a short wait is due
         self.failed_terminal: Json | None = None  # the upstream's own, masked
         self.withheld_calls = 0
 
     @property
-    def buffered(self) -> int:
-        return self.holdback.size + len(self._framer.pending) + len(self._start)
+    def usage(self) -> Usage:
+        """The provider's counts, with estimates for what it left out."""
+        if self._usage is not None:
+            return self._usage
+        usage = self.decoder.usage()
+        if usage is None or not self.decoder.usage_is_final:
+            usage = usage or Usage(self._rules.prompt_tokens())
+            written = tokens_in(self.characters + sum(len(call.arguments.text) for call in self.calls))
+            usage = usage._replace(output_tokens=max(usage.output_tokens, written), estimated=True)
+        if self.verdict is not None:
+            self._usage = usage
+        return usage
 
-    def feed(self, data: bytes) -> int:
-        """Returns the meanings of the frames that this read completed."""
-        if self.state is not State.STREAM and not (data := self._before_or_after_stream(data)):
-            return 0
-        seen = 0
-        for frame in self._framer.feed(data):
-            seen |= self._on_frame(frame)
-        if pending := self._framer.pending:
-            if len(pending) > FRAME_BYTES:
-                self._too_large()
-            elif len(pending) < _SHORT and pending.startswith(b"{") and _is_error(pending):
-                self.awaits_rest = True  # no blank line may ever follow a bare error
-                seen |= PROGRESS
-        return seen
+    def frame(self, frame: bytes) -> Release | None:
+        name, data = sse.fields(frame)
+        self.data_frames += data is not None
+        if self.verdict is not None:
+            if self.state is State.LINGERING and sse.is_done(data):
+                self.state = State.CLOSED
+                return Release([frame], [])
+            return None
+        if len(frame) > FRAME_BYTES:
+            return self._lose(TOO_LARGE)
+        if sse.is_done(data):
+            return self._on_done(frame)
+        try:
+            payload = jsonx.loads(data) if data else None
+        except ValueError:
+            payload = None
+        if error := error_in(payload, name) or (name == b"error" and _error_of(payload, data)):
+            self.decoder.note_usage(jsonx.obj(payload))
+            self._on_error(error)
+            if name == sse.BARE and self.verdict is None and b"\ndata:" in frame:
+                self._cut(Cut.MALFORMED, "A bare error ran into the frame behind it.")
+            return None
+        if name == sse.BARE:
+            return self._cut(Cut.MALFORMED, "A JSON object came outside any frame.")
+        if type(payload) is dict:
+            self.last_event = jsonx.string(payload.get("type") or payload.get("object")) or "data"
+            return self._on_events(frame, self.decoder.frame(payload))
+        if payload is None and data is not None:
+            is_empty = data.strip() in (b"", b"null") or name in (b"ping", b"keepalive")
+            return None if is_empty else self._cut(Cut.MALFORMED, "A frame was not JSON.")
+        self.has_output |= payload is not None
+        return self._on_events(frame, [])
 
-    def end(self, cut: Cut, detail: str = "") -> None:
+    def document(self, body: bytes, cut: Cut, detail: str) -> Release | None:
+        """A JSON answer is a stream of one frame. `cut` is how its body ended."""
+        try:
+            payload = jsonx.loads(body)
+        except ValueError:
+            return self._cut(*((Cut.MALFORMED, "The body was not JSON.") if cut is Cut.EOF else (cut, detail)))
+        self.data_frames, self.last_event = 1, "document"
+        events = self.decoder.document(jsonx.obj(payload))
+        self.held.add(body, events)
+        for event in events:  # a failed answer has usage and side effects too
+            self._note(event)
+        if error := error_in(payload):
+            self.decoder.note_usage(jsonx.obj(payload))
+            return self._lose(error.verdict(self._masker))
+        if self.verdict is not None:
+            self.failed_terminal = None
+            return None
+        if not events or (self._rules.needs_terminal and type(events[-1]) is not answer.Terminal):
+            return self._cut(Cut.NO_TERMINAL, "The JSON body held no finished answer.")
+        release, self.state = self._settle(verified=len(self._stops) >= self.decoder.choices), State.CLOSED
+        return release
+
+    def end(self, cut: Cut, detail: str = "") -> Release | None:
         """The body is over: it ended (EOF), broke (RESET), or is no longer waited for."""
-        if self.state is State.DOCUMENT:
-            self._on_document(cut, detail)
-        elif self.state is not State.CLOSED and _counts_unclosed(rest := self._framer.rest()):
-            self._on_frame(rest)
+        release = None
         if self.verdict is None:
-            if self.reader.finished and not self.reader.trailing and cut is not Cut.MALFORMED:
-                self._settle(self._dialect.closing_frame)
+            if self._is_finished and not self._reasons_are_doubtful and cut is not Cut.MALFORMED:
+                release = self._settle(self._dialect.closing_frame)
             else:
                 self._cut(cut, detail)
         self.state = State.CLOSED
+        return release
 
     def abandon(self, verdict: Verdict) -> None:
-        """Ends the attempt for a cause that is not the upstream's."""
+        """Ends the attempt for a cause that is not in its frames."""
         if self.verdict is None:
             self._lose(verdict)
         self.state = State.CLOSED
 
-    def _before_or_after_stream(self, data: bytes) -> bytes:
-        """Returns what is left for the framer."""
-        if self.state in (State.LINGERING, State.CLOSED):
-            return data if self.state is State.LINGERING else b""
-        self._start += data
-        if self.state is State.SNIFFING and not sse.BOM.startswith(self._start):
-            first = (data if len(self._start) > len(data) + 3 else self._start.removeprefix(sse.BOM)).lstrip()[:1]
-            if first:
-                self.state = State.DOCUMENT if first in b"{[<" else State.STREAM
-        if self.state is State.DOCUMENT and len(self._start) - len(data) < _SHORT and _opens_with_error(self._start):
-            self.state = State.STREAM
-        if self.state is State.STREAM:
-            data, self._start = bytes(self._start).removeprefix(sse.BOM), bytearray()
-            return data
-        if len(self._start) > FRAME_BYTES:
-            self._too_large()
-        return b""
+    def commit(self) -> Release | None:
+        self.held.committed = True
+        return self.held.release()
 
-    def _on_frame(self, frame: bytes) -> int:
-        name, data = sse.fields(frame)
+    def note_text(self, characters: int, frames: int) -> None:
+        """For frames of plain text that went past, live."""
+        self.characters += characters
+        self.data_frames += frames
+        self._keep(characters if self._rules.keeps_text else 0)
+
+    @property
+    def _is_finished(self) -> bool:
+        return len(self._stops) >= self._rules.choices
+
+    def _on_events(self, frame: bytes, events: list[Event]) -> Release | None:
+        of_call = gives_reason = False
+        terminal = None
+        for event in events:
+            of_call |= self._note(event)
+            kind = type(event)
+            if kind is Stopped:
+                gives_reason = self._is_finished
+                of_call |= bool(self.calls)
+            elif kind is answer.Terminal:
+                terminal = event
+            elif kind is answer.Counted and self._rules.hide_usage:
+                return None
+            elif kind is Opened or kind is Closed:
+                self._keep(len(frame))
         if self.verdict is not None:
-            if self.state is State.LINGERING and _is_done(data):
-                self.holdback.ready.append(frame)
-                self.state = State.CLOSED
-            return 0
-        if len(frame) > FRAME_BYTES:
-            return self._too_large()
-        if not data or data[:2] == b"[D":
-            return self._on_other(frame, name, data, None)
-        try:
-            event = jsonx.loads(data)
-        except ValueError:
-            return self._on_other(frame, name, data, None)
-        if type(event) is not dict:
-            return self._on_other(frame, name, data, event)
-        if error := error_in(event, name):
-            self._on_error(error)
-            if name == sse.BARE and self.verdict is None and b"\ndata:" in frame:
-                self._cut(Cut.MALFORMED, "A bare error ran into the frame behind it.")
-            return PROGRESS
-        if name == sse.BARE:
-            return self._cut(Cut.MALFORMED, "A JSON object came outside any frame.")
-        meaning = self.reader.read(event)
-        if meaning == _PLAIN and self.holdback.flowing and not self.awaits_rest:
-            self.holdback.ready.append(frame)
-        else:
-            self._on_event(frame, meaning)
-        return meaning
+            return None
+        if isinstance(terminal, answer.Terminal) and (terminal.misnamed or terminal.has_error):
+            mended = self._dialect.mended_terminal(jsonx.loads_exact(sse.fields(frame)[1]), self._masker.value)
+            frame = sse.encode(mended, mended["type"])
+            self.decoder.root = mended["response"]
+        held = self.held
+        held.add(frame, events, of_call=of_call, gives_reason=gives_reason)
+        self._preamble += not self.has_output
+        if terminal is not None:
+            return self._settle() if self._is_finished else self._cut(Cut.NO_TERMINAL)
+        if not self._keep(0):
+            return None
+        if events:
+            self.awaits_rest = self._is_finished and not self._reasons_are_doubtful
+        if not held.committed and not self._rules.whole:
+            held.committed = held.free > self._preamble or (self._rules.commit_at_once and bool(events))
+        return held.release()
 
-    def _on_other(self, frame: bytes, name: bytes, data: bytes | None, value: Any) -> int:
-        """A frame that holds no JSON object. `value` is what it holds, if it is readable."""
-        if name == b"error":
-            return self._on_error(ProviderError(jsonx.string(value) or (data or b"").decode(errors="replace")))
-        if data is None:
-            self._hold(frame, 0)
-        elif value is not None:
-            self._hold(frame, _PLAIN)
-            return _PLAIN
-        elif _is_done(data):
-            self._on_done(frame)
-        elif data.strip() not in (b"", b"null") and name not in (b"ping", b"keepalive"):
-            self._cut(Cut.MALFORMED, "A frame was not JSON.")
-        return 0
+    def _note(self, event: Event) -> bool:
+        """Returns whether its frame has to wait, as part of a call."""
+        match event:
+            case Delta(part, text):
+                if not (isinstance(part, Call) and text.isspace() and not part.arguments.in_string):
+                    self._note_output(part)
+                self.characters += 0 if isinstance(part, Call) else len(text)
+                self._keep(len(text) if self._rules.keeps_text or isinstance(part, Call) else 0)
+            case Opened(part):
+                self.progress += 1
+                self.side_effects |= part.kind is Kind.PROVIDER_TOOL
+                if isinstance(part, Call):
+                    self.calls.append(part)
+                if part.signed or part.kind in (Kind.CALL, Kind.PROVIDER_TOOL, Kind.OTHER):
+                    self._note_output(part)
+            case Closed(part):
+                self.progress += 1
+                self.has_output |= part.signed
+                return isinstance(part, Call)
+            case Detail(part, native, shows, runs):
+                if shows:
+                    self._note_output(part)
+                self.progress += bool(part and native)
+                return isinstance(part, Call) and (runs or not self._rules.stream_calls)
+            case Stopped():
+                self._note_stop(event)
+                return False
+            case answer.Failed():
+                self._note_failure(event)
+                return False
+            case answer.Unknown():
+                self.progress += 1
+                self.has_output = self._has_answer = True
+                return False
+            case _:
+                self.progress += type(event) in (answer.Began, answer.Counted)
+                return False
+        return isinstance(part, Call) and not self._rules.stream_calls
 
-    def _on_event(self, frame: bytes, meaning: int) -> None:
-        reader = self.reader
-        if meaning & (REASON | TERMINAL) and self._reports_failure(frame):
-            return
-        if meaning & DIAGNOSTIC:
-            frame = self._dialect.frame(self._masked_terminal(sse.event_in(frame, exact=True)))
-        if meaning & MISNAMED:
-            frame = self._dialect.frame(self._dialect.renamed(sse.event_in(frame, exact=True)))
-        if not (meaning & USAGE_ONLY and self._rules.hide_usage):
-            self._hold(frame, meaning | FINAL if reader.finished else meaning)
-        if meaning & TERMINAL:
-            self._settle()
-        elif not meaning & PING:
-            self.awaits_rest = reader.finished and not reader.trailing
+    def _note_output(self, part: Part | None) -> None:
+        self.progress += 1
+        self.has_output = True
+        if part is not None:
+            self._last_output = part
+            self._has_answer |= part.kind is not Kind.REASONING
+            self._reasons_are_doubtful |= part.choice in self._stops
 
-    def _hold(self, frame: bytes, meaning: int) -> None:
-        self.holdback.add(frame, meaning, self.reader.touched)
-        if self.holdback.size > HELD_BYTES:
+    def _note_stop(self, stop: Stopped) -> None:
+        self.progress += stop.choice not in self._stops
+        self._stops[stop.choice] = stop
+        self._reasons_are_doubtful |= not self.has_output
+        if stop.stop in reasons.SHORT:
+            self._short_stops[stop.choice] = stop
+            if stop.reason in reasons.GATEWAY_CUTS:
+                self._lose(truncated(Cut(stop.reason), "A gateway in front of it reported this."))
+
+    def _note_failure(self, failure: answer.Failed) -> None:
+        if failure.terminal is not None:
+            self.failed_terminal = self._dialect.mended_terminal(failure.terminal, self._masker.value)
+        error = read_error(failure.report)
+        self._lose((self._error if self._error and not (error.message or error.code) else error).verdict(self._masker))
+
+    def _keep(self, size: int) -> bool:
+        self.kept += size
+        if self.kept + self.held.size > HELD_BYTES and self.verdict is None:
             self._cut(Cut.MALFORMED, f"More than {HELD_BYTES // MIB} MiB had to be held back.")
+        return self.verdict is None
 
-    def _on_error(self, error: ProviderError) -> int:
-        if error.outranks(self._evidence):
-            self._evidence = error
-            if self.reader.errors_are_final or error.is_refusal:
+    def _on_error(self, error: ProviderError) -> None:
+        self.progress += 1
+        self.awaits_rest, self.last_event = True, "error"
+        if error.outranks(self._error):
+            self._error = error
+            if self.decoder.errors_are_final or error.is_refusal:
                 self._lose(error.verdict(self._masker))
-        self.awaits_rest = True
-        return PROGRESS
 
-    def _reports_failure(self, frame: bytes | None) -> bool:
-        """Ends the attempt if its reason or its terminal is itself a report of failure."""
-        reader = self.reader
-        if reader.failure:
-            if frame and not reader.errors_are_final:
-                self.failed_terminal = self._masked_terminal(sse.event_in(frame, exact=True))
-            says_nothing = not (reader.failure.message or reader.failure.code)
-            self._lose((self._evidence if says_nothing and self._evidence else reader.failure).verdict(self._masker))
-        elif reader.stopped_short:
-            if cut := reasons.first_of(reasons.GATEWAY_CUTS, reader.reasons):
-                self._lose(truncated(Cut(cut.lower()), "A gateway in front of it reported this."))
-        elif reason := reasons.first_of(reasons.ERRORS, reader.reasons + reader.native_reasons):
-            self._lose(ProviderError(f"The upstream stopped with the reason {reason!r}.").verdict(self._masker))
-        return self.verdict is not None
-
-    def _masked_terminal(self, terminal: Json) -> Json:
-        response = jsonx.obj(terminal.get("response"))
-        output, response["output"] = response.get("output"), None  # model output is never masked
-        masked: Json = self._masker.value(terminal)
-        jsonx.obj(masked.get("response"))["output"] = output
-        return masked
-
-    def _on_done(self, frame: bytes) -> None:
-        reader = self.reader
-        if not reader.done_is_terminal:
-            if reader.finished:
-                self._settle(self._dialect.closing_frame, frame)
-            else:
-                self._cut(Cut.NO_TERMINAL)
-        elif reader.finished:
-            self._settle(frame)
+    def _on_done(self, frame: bytes) -> Release | None:
+        self.last_event, release = "[DONE]", None
+        if self._is_finished:
+            release = self._settle(*([] if self.decoder.done_is_terminal else [self._dialect.closing_frame]), frame)
+        elif not self.decoder.done_is_terminal:
+            self._cut(Cut.NO_TERMINAL)
         elif self._is_whole_without_reason():
-            self._settle(frame, verified=False)
+            release = self._settle(frame, verified=False)
         else:
             self._cut(Cut.NO_TERMINAL, _TRUST_DONE)
         self.state = State.CLOSED
+        return release
 
     def _is_whole_without_reason(self) -> bool:
-        calls = self.reader.calls
-        if not all(call.readable for call in calls):
+        for call in self.calls:
+            call.finished = True
+        if not all(map(calls.is_whole, self.calls)):
             return False
-        if self._rules.trust_done and (calls or self.reader.characters):
+        if self._rules.trust_done and self._last_output:
             return True
-        return self.reader.ends_in_call and calls[-1].begun and not calls[-1].free_form and self._rules.choices == 1
+        last = self._last_output
+        is_call = isinstance(last, Call) and last.form == "function" and self._rules.choices == 1
+        return is_call and jsonx.is_json(self.calls[-1].arguments.one_set() or "")
 
-    def _on_document(self, cut: Cut, detail: str) -> None:
-        body, self._start = bytes(self._start), bytearray()
-        try:
-            value = jsonx.loads(body)
-        except ValueError:
-            self._cut(*((Cut.MALFORMED, "The body was not JSON.") if cut is Cut.EOF else (cut, detail)))
-            return
-        document = jsonx.obj(value)
-        meaning = self.reader.read_document(document)  # a failed answer has usage and side effects too
-        if error := error_in(document):
-            self._lose(error.verdict(self._masker))
-            return
-        if self._reports_failure(None):
-            return
-        if not meaning or (self._rules.needs_terminal and not meaning & TERMINAL):
-            self._cut(Cut.NO_TERMINAL, "The JSON body held no finished answer.")
-        elif (removal := self._judge(verified=self.reader.finished)) is not None:
-            self.document = jsonx.dumps(self._dialect.without(jsonx.loads_exact(body), self.reader.touched, removal))
-        elif self.verdict and self.verdict.answered:
-            self.document = body
-
-    def _settle(self, *closing: bytes, verified: bool = True) -> None:
+    def _settle(self, *closing: bytes, verified: bool = True) -> Release | None:
         """The provider has finished. Releases what was held, if every call is whole."""
-        if self.verdict is not None:
-            return
-        removal = self._judge(verified=verified)
-        if self.state is State.CLOSED:
-            return
-        touched = self.holdback.touched
-        frames = self.holdback.take()
-        if removal is not None:
-            trimmed = (self._without(frame, touched.get(at, []), removal) for at, frame in enumerate(frames))
-            frames = [frame for frame in trimmed if frame]
-        self.holdback.ready += (*frames, *filter(None, closing))
-        self.state = State.LINGERING
-
-    def _judge(self, *, verified: bool) -> Removal | None:
-        """Gives the verdict on an answer that the provider has ended. Returns the calls to take out of it, if any."""
-        reader = self.reader
-        limit = reasons.first_of(reasons.LIMITS, reader.reasons + reader.native_reasons)
-        reason = limit or (reader.reasons[-1] if verified and reader.reasons else UNVERIFIED)
-        if reason not in reasons.USUAL:
-            reason = self._masker.text(reason[:MESSAGE_CHARS])[:CODE_CHARS]
-        broken = [call for call in reader.calls if not ((call.closed or reader.reason_closes_calls) and call.readable)]
-        if not (limit or reader.stopped_short):
-            if broken:
-                self._lose(truncated(Cut.BROKEN_CALL))
-            else:
-                self.verdict = Verdict(Outcome.COMPLETED, reason)
+        removed = self._judge_calls() if self.calls else set()
+        if self.verdict is None:
+            self._judge(removed, verified)
+        if self.verdict is None or not self.verdict.answered:
             return None
-        if reader.calls and self._is_doubtful_at_limit(last := reader.calls[-1]) and last not in broken[-1:]:
-            broken.append(last)
-        self.verdict = Verdict(Outcome.INCOMPLETE, reason)
-        self.withheld_calls = len(broken)
-        return Removal(broken) if broken else None
+        frames, events = self.held.take()
+        events.append(answer.Ended(self.usage, self.decoder.report, self.decoder.root))
+        self.state, self.withheld_calls, self.held.committed = State.LINGERING, len(removed), True
+        if removed:
+            return Release(None, calls.without(events, removed, self._short_stops))
+        return Release([*(frames or ()), *filter(None, closing)], events)
 
-    def _is_doubtful_at_limit(self, last: Call) -> bool:
-        return self.reader.reason_closes_calls if last.free_form else not last.begun
+    def _judge_calls(self) -> set[Call]:
+        """Returns those to take out of the answer."""
+        for call in self.calls:
+            call.finished |= self.decoder.done_is_terminal
+        broken = {call for call in self.calls if not (call.withdrawn or calls.is_whole(call))}
+        if broken and not self._short_stops and self._reached_cap():
+            self._short_stops = {call.choice: Stopped(Stop.LIMIT, "length", call.choice) for call in broken}
+        removed = calls.cut_by_limit(self.calls, self._short_stops)
+        if broken - removed:
+            self._lose(truncated(Cut.BROKEN_CALL))
+        return removed | {call for call in self.calls if call.withdrawn}
 
-    def _without(self, frame: bytes, touched: list[Call | None], removal: Removal) -> bytes:
-        if not (event := sse.event_in(frame, exact=True)):
-            return frame
-        before = jsonx.dumps(event)
-        trimmed = self._dialect.without(event, touched, removal)
-        if trimmed is None:
-            return b""
-        return frame if jsonx.dumps(trimmed) == before else self._dialect.frame(trimmed)
+    def _reached_cap(self) -> bool:
+        usage, limit = self.decoder.usage(), self._rules.limit
+        return bool(usage and limit and usage.output_tokens >= limit)
 
-    def _too_large(self) -> int:
-        self._framer.pending.clear()
-        self._start.clear()
-        self.abandon(truncated(Cut.MALFORMED, f"A frame was over {FRAME_BYTES // MIB} MiB."))
-        return 0
-
-    def _cut(self, cut: Cut, detail: str = "") -> int:
-        """The answer is over without a terminal. An error that came before usually says why."""
-        error = self._evidence
-        if error is None:
-            self._lose(truncated(cut, detail))
-        elif error.status or cut not in (Cut.RESET, Cut.MALFORMED):
-            self._lose(error.verdict(self._masker))
+    def _judge(self, removed: set[Call], verified: bool) -> None:
+        if short := next(iter(self._short_stops.values()), None):
+            self.verdict = Verdict(Outcome.INCOMPLETE, self._shown_reason(short.cause or short.reason))
+            return
+        calling = {call.choice for call in self.calls if call not in removed}
+        stops = self._stops.values()
+        if not self.side_effects and any(stop.stop is Stop.CALLS and stop.choice not in calling for stop in stops):
+            self._lose(truncated(Cut.BROKEN_CALL, "It announced a call that did not come."))
+        elif not self._has_answer and verified and (lost := self._tokens_billed_for_nothing()) > _BILLED_FOR_NOTHING:
+            self._lose(truncated(Cut.MALFORMED, f"It billed {lost} tokens of output, and sent none."))
         else:
-            verdict = truncated(cut, f"Before that it said: {shorten(self._masker, error.message)}")
-            self._lose(replace(verdict, message=verdict.message[:MESSAGE_CHARS]))
-        return 0
+            reason = self._shown_reason(next(reversed(stops)).reason) if verified and stops else UNVERIFIED
+            self.verdict = Verdict(Outcome.COMPLETED, reason)
 
-    def _lose(self, verdict: Verdict) -> None:
-        self.verdict, self.state = verdict, State.CLOSED
-        self.withheld_calls = len(self.reader.calls)
-        self.holdback.take()
+    def _tokens_billed_for_nothing(self) -> int:
+        usage = self.decoder.usage()
+        if usage is None or (self.has_output and not usage.reasoning_tokens):  # it does not say what was reasoning
+            return 0
+        return usage.output_tokens - usage.reasoning_tokens
+
+    def _shown_reason(self, reason: str) -> str:
+        return reason if reason in reasons.USUAL else shorten(self._masker, reason)[:CODE_CHARS]
+
+    def _cut(self, cut: Cut, detail: str = "") -> Release | None:
+        """The answer is over without a terminal. An error that came before usually says why."""
+        error = self._error
+        if error is None:
+            return self._lose(truncated(cut, detail))
+        if error.status or cut not in (Cut.RESET, Cut.MALFORMED):
+            return self._lose(error.verdict(self._masker))
+        verdict = truncated(cut, f"Before that it said: {shorten(self._masker, error.message)}")
+        return self._lose(replace(verdict, message=verdict.message[:MESSAGE_CHARS], quotes_provider=True))
+
+    def _lose(self, verdict: Verdict) -> Release | None:
+        """Nothing more is released."""
+        self.verdict, self.state = self.verdict or verdict, State.CLOSED
+        self.withheld_calls = len(self.calls)
+        self.held.take()
+        return None
 
 
-def _is_done(data: bytes | None) -> bool:
-    return data is not None and data.strip() == b"[DONE]"
-
-
-def _is_error(data: bytearray) -> bool:
-    return data.rstrip().endswith(b"}") and error_in(jsonx.loads_object(bytes(data))) is not None
-
-
-def _opens_with_error(start: bytearray) -> bool:
-    """A body that looked like JSON can be a stream with a bare error in front."""
-    end = _END_OF_BARE.search(start, 0, _SHORT)
-    return end is not None and _is_error(start[: end.start()])
-
-
-def _counts_unclosed(frame: bytes) -> bool:
-    """A last frame that lacks its blank line counts if it parses. A torn one is dropped."""
-    data = sse.fields(frame)[1]
-    return data is not None and (_is_done(data) or bool(jsonx.loads_object(data)))
+def _error_of(payload: Any, data: bytes | None) -> ProviderError:
+    return read_error({"message": jsonx.string(payload) or (data or b"").decode(errors="replace")})

@@ -1,8 +1,8 @@
 """How an attempt ended. The client's ending, the row, the metrics and upstream health are all made from this."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 
 class Outcome(StrEnum):
@@ -30,10 +30,23 @@ class Failure(StrEnum):
     SEAM_MISMATCH = "seam_mismatch"
     SHUTDOWN = "relay_shutdown"
     CRASHED = "relay_crashed"
+    OVERLOADED = "relay_overloaded"
     BUG = "relay_error"
 
 
+class Cause(Enum):
+    """What a provider's error is about, where its status does not tell."""
+
+    KEY = auto()
+    CREDIT = auto()
+    CONTEXT = auto()  # the request does not fit the model's
+    TARGET = auto()  # its region, rate or model, or its own bad call
+    INPUT = auto()  # no target would take it
+    PASSING = auto()
+
+
 UNVERIFIED = "unverified"
+OUR_OWN = frozenset({Failure.SHUTDOWN, Failure.CRASHED, Failure.OVERLOADED, Failure.BUG})
 ANSWERED = frozenset({Outcome.COMPLETED, Outcome.INCOMPLETE})
 LOST = frozenset({Outcome.TRUNCATED, Outcome.FAILED})
 
@@ -44,6 +57,13 @@ _CUT_MESSAGES = {
     Cut.STALL: "The upstream stalled before the answer was finished.",
     Cut.MALFORMED: "Part of the upstream's answer was unreadable.",
     Cut.BROKEN_CALL: "The upstream left a tool call unfinished, so no call was released.",
+}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
 }
 
 
@@ -58,6 +78,10 @@ class Verdict:
     provider_status: int | None = None
     provider_code: str | None = None
     provider_type: str | None = None
+    cause: Cause | None = None
+    retry_after: float | None = None  # the wait that the provider named
+    repeatable: bool = True  # False: the provider has said that asking it again will not help
+    quotes_provider: bool = False  # whose words may in turn quote the request
 
     @property
     def answered(self) -> bool:
@@ -79,6 +103,8 @@ def failed(failure: Failure, status: int, message: str) -> Verdict:
 
 PASSED = Verdict(Outcome.COMPLETED, UNVERIFIED)
 CANCELLED = Verdict(Outcome.CANCELLED, "client_disconnected", 499, "The client left before the answer was finished.")
+OVERTAKEN = Verdict(Outcome.CANCELLED, "overtaken", 499, "Another target answered first.")
+INTERRUPTED = Verdict(Outcome.CANCELLED, "interrupted", 499, "The client interrupted the answer.")
 SHUTDOWN = failed(Failure.SHUTDOWN, 503, "The relay shut down before the answer was finished.")
 CRASHED = failed(Failure.CRASHED, 503, "The relay stopped without warning while this request was open.")
 BUG = failed(Failure.BUG, 500, "The relay hit an internal error. Its log has the details.")
@@ -95,14 +121,12 @@ class Rejection(Exception):
         message: str,
         *,
         code: str | None = None,
-        headers: Iterable[tuple[bytes, bytes]] = (),
+        headers: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
+        self.verdict = Verdict(Outcome.REJECTED, reason, status, message, None, code or reason, error_type(status))
         self.headers = list(headers)
-        kind = {
-            401: "authentication_error",
-            403: "permission_error",
-            404: "not_found_error",
-            429: "rate_limit_error",
-        }.get(status)
-        kind = kind or ("invalid_request_error" if status < 500 else "api_error")
-        self.verdict = Verdict(Outcome.REJECTED, reason, status, message, None, code or reason, kind)
+
+
+def error_type(status: int) -> str | None:
+    """The type that the SDKs know a status by. Each dialect has its own for a server's error."""
+    return _ERROR_TYPES.get(status) or ("invalid_request_error" if status < 500 else None)

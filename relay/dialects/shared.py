@@ -1,62 +1,60 @@
-"""Shapes that more than one dialect has."""
+"""What more than one dialect has."""
 
 from typing import Any
 
-from relay.model.usage import Usage, count
-from relay.wire import sse
-from relay.wire.jsonx import Json, integer, obj, string
+import msgspec
+
+from relay.dialects.usage import merged_usage, read_usage
+from relay.model.dialect import Decoder
+from relay.model.usage import Usage
+from relay.wire.jsonx import Json, integer, obj
+from relay.wire.raw_body import RawBody
 
 _FEWEST_TOKENS = 16  # room for a seam, and the lowest limit that the Responses API takes
 
 
-def named_frame(event: Json) -> bytes:
-    return sse.encode(event, string(event.get("type")))
+class UsageReader(Decoder):
+    def note_usage(self, payload: Json) -> None:
+        if report := payload.get("usage"):
+            self.report = merged_usage(self.report, obj(report))
+
+    def usage(self) -> Usage | None:
+        return read_usage(self.report)
 
 
-def key_of(value: Any) -> Any:
-    """An index or an id from a provider, made safe to look up."""
-    return value if type(value) in (int, str) else None
+class Tool(msgspec.Struct, gc=False):
+    type: Any = None
+    execution: Any = None
+    environment: Any = None
 
 
-def lower_limit(request: Json, key: str, spent: int, least: int = 0) -> None:
-    if (limit := integer(request.get(key))) is not None:
-        request[key] = max(min(max(least, _FEWEST_TOKENS), limit), limit - spent)
+def shape(fields: dict[str, Any], optional: dict[str, Any], **options: Any) -> Any:
+    """A type for msgspec to check a frame against."""
+    named: list[Any] = [
+        *fields.items(),
+        *((name, kind | None if kind else None, None) for name, kind in optional.items()),
+    ]
+    return msgspec.defstruct("Shape", named, gc=False, **options)
+
+
+def lowered_limit(body: RawBody, key: str, spent: int, least: int = 0) -> Json:
+    limit = integer(body.get(key))
+    return {} if limit is None else {key: max(min(max(least, _FEWEST_TOKENS), limit), limit - spent)}
 
 
 def has_format(options: Any) -> bool:
     return obj(options).get("type") not in (None, "text")
 
 
-class OpenAIUsage:
-    """OpenAI's usage object, whose two sides are named differently in each API."""
-
-    def __init__(self, read: str, written: str) -> None:
-        self._read, self._written = f"{read}_tokens", f"{written}_tokens"
-        self._read_details, self._written_details = f"{read}_tokens_details", f"{written}_tokens_details"
-
-    def parse(self, usage: Json) -> Usage | None:
-        read, written = count(usage.get(self._read)), count(usage.get(self._written))
-        if not (read or written):
-            return None
-        details = obj(usage.get(self._read_details))
-        cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-        reasoning = count(
-            obj(usage.get(self._written_details)).get("reasoning_tokens") or usage.get("reasoning_tokens")
-        )
-        if reasoning and count(usage.get("total_tokens")) == read + written + reasoning:
-            written += reasoning  # some providers count it beside the output
-        return Usage(read, count(cached), written, reasoning, count(details.get("cache_write_tokens")))
-
-    def plus(self, usage: Json, earlier: Usage) -> Json:
-        total = earlier.plus(self.parse(usage))
-        return {
-            **usage,
-            self._read: total.input_tokens,
-            self._written: total.output_tokens,
-            "total_tokens": total.input_tokens + total.output_tokens,
-            self._read_details: {**obj(usage.get(self._read_details)), "cached_tokens": total.cached_tokens},
-            self._written_details: {
-                **obj(usage.get(self._written_details)),
-                "reasoning_tokens": total.reasoning_tokens,
-            },
-        }
+def openai_usage(usage: Usage, read: str, written: str) -> Json:
+    """The two sides are named differently in each of OpenAI's APIs."""
+    return {
+        f"{read}_tokens": usage.input_tokens,
+        f"{written}_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        f"{read}_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        f"{written}_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,217 +1,303 @@
-"""One try at one target: its request, its clocks, and its body on the way through a tracker."""
+"""One try at one target, on any path: sending the request, its clocks, and a response that is an error."""
 
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Coroutine
+from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from relay.accounting.record import AttemptRecord
-from relay.core.facts import CALL, OUTPUT, PROGRESS
-from relay.core.limits import HELD_BYTES
-from relay.core.seam import SeamMismatch
-from relay.core.tracker import Rules, State, Tracker
-from relay.core.verdict import SEAM_MISMATCH, Cut, Verdict
-from relay.exchange import dialling
-from relay.exchange.alarm import Alarm
-from relay.exchange.dialling import HttpError
-from relay.exchange.turn import Change, Turn
+from relay.config import Policy
+from relay.core import errors, recovery
+from relay.core.limits import ERROR_BODY_BYTES, HELD_BYTES
+from relay.core.masking import Masker
+from relay.core.verdict import LOST, OUR_OWN, Cut, Failure, Verdict, failed, truncated
+from relay.exchange.client import ClientWriter
+from relay.exchange.failures import HttpError
 from relay.upstream import headers
-from relay.upstream.connection import End, Response
-from relay.upstream.pool import Pool, Unreachable
-from relay.upstream.routing import Target
-from relay.wire.codings import CodingError, Inflater, inflater_for
+from relay.upstream.connection import Connection, Headers
+from relay.upstream.pool import OutOfResources, Pool, Unreachable
+from relay.upstream.provider import Upstream
+from relay.wire.codings import CodingError, CompressibleBody, Inflater, inflater_for
 
-_WAIT_FOR_DONE = 0.25
-_FRAMING = b"accept-encoding: identity\r\ncontent-length: %d\r\n"
-
-
-class Outlet(Protocol):
-    """Where an attempt's released frames go."""
-
-    hold_until: float
-    takes_done: bool
-
-    def deliver(self, attempt: "Attempt") -> bool:
-        """Returns whether the client can take more at once."""
-
-    async def drain(self) -> None: ...
+REDIAL_WITHIN = 1.0  # a pooled connection that closes later than this may have begun the work
 
 
-class Attempt:
-    def __init__(
-        self, turn: Turn, target: Target, record: AttemptRecord, outlet: Outlet, alarm: Alarm, *, resumes: bool
-    ) -> None:
-        self._turn, self._outlet, self._alarm = turn, outlet, alarm
-        self.target, self.record = target, record
-        self._policy = policy = turn.route.policy
-        settings = target.upstream.settings
-        rules = Rules(
-            choices=turn.choices,
-            whole=not turn.streams or (policy.delivery == "whole" and not resumes),
-            stream_calls=turn.streams and policy.tool_calls == "stream",
-            trust_done=settings.trust_done,
-            hide_usage=turn.streams and turn.asks_for_usage(target),
-            needs_terminal=turn.streams,
-        )
-        self.tracker = Tracker(turn.dialect, rules, turn.masker)
-        self._asked_for_stream = turn.streams or settings.stream_only
-        self._inflater: Inflater | None = None
-        self._byte_at = self._progress_at = self._began = record.started
-        self._on_the_clock = False  # not while dialling, nor while the client is what we wait for
-        self._expired = ""
-        self._client_is_full = False
-        self.response: Response | None = None
-        self.http_error: HttpError | None = None
-        self.retry_after: float | None = None
-        self.may_be_accepted = False
+class Upload(Protocol):
+    """A body that is not held in memory."""
 
-    async def run(self, pool: Pool, change: Change | None) -> None:
-        """Ends with a verdict in the tracker."""
-        try:
-            response = await self._ask(pool, change)
-        except Unreachable as cause:
-            self.tracker.abandon(dialling.unreachable(self.target.upstream.name, cause))
-            return
-        self.may_be_accepted = response.status < 300
-        if not response.status:
-            if self._expired:
-                self.tracker.end(Cut.STALL, self._expired)
-            self.tracker.abandon(dialling.hung_up(self.target.upstream.name, response))
-            return
-        self.record.provider_request_id = headers.provider_request_id(response, self._turn.masker)
-        if response.status < 300:
-            await self._read_answer(response)
+    length: int | None
+    can_repeat: bool
+
+    def pieces(self) -> AsyncIterator[bytes]: ...
+
+
+@dataclass(slots=True)
+class Outgoing:
+    head: bytes
+    body: CompressibleBody | Upload
+    streams: bool = False  # it asks for a stream, so silence counts from the start
+    is_fresh: bool = False  # it must not be sent twice, so it cannot risk a pooled connection having gone stale
+
+
+class Owner(Protocol):
+    """An attempt's view of its driver."""
+
+    pool: Pool
+    policy: Policy
+    masker: Masker
+    client: ClientWriter
+
+    def wake_by(self, at: float) -> None: ...
+
+    def on_attempt_ended(self, attempt: "Attempt") -> None: ...
+
+    def on_bug(self, error: Exception) -> None: ...
+
+
+class Attempt(ABC):
+    """It is driven by its connection and its owner's timer. Only dialling and uploading need a task."""
+
+    translated = False
+    has_output = False
+    status = 0
+    headers: Headers = []  # noqa: RUF012 - replaced, never changed
+    http_error: HttpError | None = None
+    sent_at: float | None = None
+    received = 0  # bytes of the body
+    _connection: Connection | None = None
+    _task: asyncio.Task[None] | None = None
+    _inflater: Inflater | None = None
+    _error_body: bytearray | None = None
+    _on_the_clock = _is_uploading = _hung_up_late = False  # no clock runs while dialling, or waiting for the client
+
+    def __init__(self, owner: Owner, index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing) -> None:
+        self._owner, self.index, self.upstream, self.record = owner, index, upstream, record
+        self._policy, self._streams = owner.policy, outgoing.streams
+        self.outgoing: Outgoing | None = outgoing  # until a response shows that it need not be sent again
+        self._byte_at = self._progress_at = record.started
+
+    @property
+    def may_be_accepted(self) -> bool:
+        return self.sent_at is not None and self.status < 300
+
+    @property
+    def was_refused(self) -> bool:
+        """Outright, so that it cost nothing."""
+        verdict = self.record.verdict
+        return verdict is not None and recovery.is_refusal(verdict) and not (self.has_output or self._hung_up_late)
+
+    @property
+    def buffered(self) -> int:
+        return len(self._error_body or b"")
+
+    def start(self) -> None:
+        assert self.outgoing is not None
+        if not self.outgoing.is_fresh and (connection := self.upstream.origin.take()):
+            self._send(connection)
         else:
-            self._on_the_clock = False
-            self.retry_after = headers.retry_after(response)
-            verdict, self.http_error = await dialling.read_error(
-                response, self._policy.terminal_grace, self._turn.masker
-            )
-            self.tracker.abandon(verdict)
+            self._run(self._dial())
 
-    def close(self, unless_ended: Verdict) -> Verdict:
-        """Lets go of the upstream and completes the record."""
-        tracker, record = self.tracker, self.record
-        self._on_the_clock = False
-        tracker.abandon(unless_ended)
-        verdict = record.verdict = record.verdict or tracker.verdict or unless_ended
-        record.ended = monotonic()
-        record.withheld_calls = tracker.withheld_calls
-        if (response := self.response) is not None:
-            response.close(wait_for_end=verdict.answered)
-            if 200 <= response.status < 300:
-                record.usage = tracker.reader.usage(self._turn.prompt_tokens)
-        return verdict
+    def finish(self, verdict: Verdict) -> None:
+        """Lets go of the upstream and completes the record. The first verdict stands."""
+        record = self.record
+        if record.verdict is not None:
+            return
+        verdict = record.verdict = self._conclude(verdict)
+        record.ended, self.outgoing, self._error_body, self._on_the_clock = monotonic(), None, None, False
+        if verdict.outcome in LOST and verdict.reason not in OUR_OWN:
+            record.evidence = self._evidence(record.ended)
+        if self._task is not None:
+            self._task.cancel()
+        if self._connection is not None:
+            is_over = verdict.answered or self.http_error is not None
+            self._connection.release(reuse=is_over and not self._is_uploading)
+        self._task = self._connection = None
+        self._owner.on_attempt_ended(self)
 
     def check_clocks(self, now: float) -> float:
-        """Ends the wait if a timeout has passed. Returns when to look again."""
-        if not self._on_the_clock or self.response is None:
+        """Ends the attempt if a timeout has passed. Returns when to look again."""
+        if not self._on_the_clock:
             return inf
-        deadline, name = self._deadline()
+        if self._error_body is not None:
+            deadline, name = self._progress_at + max(self._policy.terminal_grace, 1), ""
+        else:
+            deadline, name = self._deadline()
         if now < deadline:
             return min(deadline, now + self._policy.idle_timeout)  # by then a JSON answer may have become a stream
-        self._expired = f"{name} passed."
-        self.response.wake()
+        if self._error_body is not None:
+            self._end_error(None)
+        else:
+            self._on_cut(Cut.STALL, f"{name} passed.")
         return inf
 
-    def _deadline(self) -> tuple[float, str]:
-        policy, tracker = self._policy, self.tracker
-        if tracker.verdict is not None:
-            return self._progress_at + _WAIT_FOR_DONE, ""
-        if tracker.awaits_rest:
-            return self._progress_at + policy.terminal_grace, "terminal_grace"
-        deadline = (self._progress_at + policy.progress_timeout, "progress_timeout")
-        if self._asked_for_stream or tracker.state is State.STREAM:
-            deadline = min(deadline, (self._byte_at + policy.idle_timeout, "idle_timeout"))
-            if policy.first_output_timeout and self.record.first_output is None:
-                deadline = min(deadline, (self._began + policy.first_output_timeout, "first_output_timeout"))
-        return deadline
+    # Called by the connection
+
+    def on_head(self, status: int, received: Headers) -> None:
+        self.status, self.headers, self.outgoing = status, received, None
+        self._byte_at, named = monotonic(), dict(received)
+        self.record.provider_request_id = headers.provider_request_id(named, self._owner.masker)
+        if status >= 300 and not self._passes_status(status):
+            self._error_body = bytearray()
+            self._start_clocks()
+        try:
+            self._inflater = inflater_for(named.get(b"content-encoding"))
+        except CodingError as error:
+            self._on_unreadable(error)
+
+    def on_data(self, data: bytes) -> None:
+        self._read(data, None)
+
+    def on_end(self, data: bytes, whole: bool) -> None:
+        connection, outgoing = self._connection, self.outgoing
+        if self.status:
+            self._read(data, whole)
+            return
+        assert connection is not None and outgoing is not None and self.sent_at is not None
+        self._hung_up_late = monotonic() - self.sent_at > REDIAL_WITHIN
+        if connection.uses > 1 and not (connection.heard or self._hung_up_late):  # the upstream had given it up
+            connection.release(reuse=False)
+            self._connection, self._on_the_clock, self.sent_at = None, False, None
+            self._run(self._dial())
+        else:
+            self.finish(
+                self.unreachable("it did not answer in HTTP" if connection.heard else "it closed the connection")
+            )
+
+    def on_bug(self, error: Exception) -> None:
+        self._owner.on_bug(error)
+
+    # For each kind of attempt
+
+    @abstractmethod
+    def _on_body(self, data: bytes, end: Cut | None) -> None:
+        """`end` is EOF or RESET with the last bytes."""
+
+    @abstractmethod
+    def _deadline(self) -> tuple[float, str]: ...
+
+    def _on_cut(self, cut: Cut, detail: str) -> None:
+        self.finish(truncated(cut, detail))
+
+    def _conclude(self, verdict: Verdict) -> Verdict:
+        return verdict
+
+    def _passes_status(self, status: int) -> bool:
+        return False
+
+    def _evidence(self, now: float) -> dict[str, Any]:
+        silence = round((now - max(self._byte_at, self._progress_at)) * 1000)
+        server = headers.of_the_server(self.headers, self._owner.masker)
+        return {"frames": 0, "bytes": self.received, "last_event": None, "silence_ms": silence, "headers": server}
+
+    def unreachable(self, cause: object) -> Verdict:
+        if isinstance(cause, OutOfResources):
+            return failed(Failure.OVERLOADED, 503, f"The relay could not open a connection: {cause}.")
+        return failed(Failure.UNREACHABLE, 502, f"The upstream {self.upstream.name} could not be reached: {cause}.")
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        if self._task is not None and self._task is not asyncio.current_task():
+            self._task.cancel()
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(self._on_task_done)
+
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        if task is self._task:
+            self._task = None
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Unreachable | OutOfResources):
+            self.finish(self.unreachable(error))
+        elif isinstance(error, Exception):
+            self.on_bug(error)
+
+    async def _dial(self) -> None:
+        policy = self._policy
+        timeout = min(policy.connect_timeout, (self._streams and policy.first_output_timeout) or inf)
+        self._send(await self._owner.pool.dial(self.upstream.origin, timeout))
+
+    def _send(self, connection: Connection) -> None:
+        assert self.outgoing is not None
+        head, body = self.outgoing.head, self.outgoing.body
+        self._connection, self.sent_at = connection, monotonic()
+        connection.begin(self, bodiless=head.startswith(b"HEAD"))
+        if isinstance(body, CompressibleBody):
+            connection.write(head, bytes(body))
+            self._start_clocks()
+        else:
+            connection.write(head)
+            self._is_uploading = True
+            self._run(self._upload(connection, body))
+
+    async def _upload(self, connection: Connection, body: Upload) -> None:
+        """Runs beside the reading of the response, which may begin before the upload ends."""
+        chunked = body.length is None
+        async for data in body.pieces():
+            if self.status >= 300 or not connection.write(
+                *((b"%x\r\n" % len(data), data, b"\r\n") if chunked else (data,))
+            ):
+                return None
+            try:
+                async with asyncio.timeout(self._policy.idle_timeout):
+                    await connection.drain()
+            except TimeoutError:
+                return self._on_cut(Cut.STALL, "It stopped reading the request.")
+        connection.write(b"0\r\n\r\n" if chunked else b"")
+        self._is_uploading = False
+        return self._start_clocks()
 
     def _start_clocks(self) -> None:
-        self._byte_at = self._progress_at = monotonic()
-        self._on_the_clock = True
-        self._alarm.no_later_than(self.check_clocks(self._byte_at))
+        if self.record.verdict is None:
+            self._byte_at = self._progress_at = monotonic()
+            self._on_the_clock = True
+            self._owner.wake_by(self.check_clocks(self._byte_at))
 
-    async def _ask(self, pool: Pool, change: Change | None) -> Response:
-        turn, upstream, policy = self._turn, self.target.upstream, self._policy
-        patience = min(policy.connect_timeout, (self._asked_for_stream and policy.first_output_timeout) or inf)
-        redial = False
-        while True:
-            response = self.response = await pool.open(upstream.origin, patience, fresh=redial)
-            body = turn.body_for(self.target, change)
-            response.send(upstream.request_head(b"POST", turn.path, turn.caller, _FRAMING % len(body)), body)
-            del body  # not to be kept while the model thinks
-            self._start_clocks()
-            while not (response.status or response.end or self._expired):
-                await response.wait()
-            if turn.stateful or not dialling.is_stale(response):
-                return response
-            response.close()
-            redial, self._on_the_clock = True, False
+    def _wait_for_client(self) -> None:
+        self._on_the_clock = False
+        if self._connection is not None:
+            self._connection.pause()
+        self._owner.client.when_drained(self._on_client_drained)
 
-    async def _read_answer(self, response: Response) -> None:
-        tracker = self.tracker
+    def _on_client_drained(self) -> None:
+        self._start_clocks()
+        if self._connection is not None:
+            self._connection.resume()
+
+    def _inflated(self, data: bytes, limit: int = HELD_BYTES) -> bytes:
+        return data if self._inflater is None else self._inflater.feed(data, limit)
+
+    def _read(self, data: bytes, whole: bool | None) -> None:
+        if data:
+            self._byte_at = monotonic()
+            self.received += len(data)
         try:
-            self._inflater = inflater_for(response.header(b"content-encoding"))
+            if (body := self._error_body) is None:
+                self._on_body(data, None if whole is None else Cut.EOF if whole else Cut.RESET)
+                return
+            body += self._inflated(data, ERROR_BODY_BYTES)
         except CodingError as error:
-            tracker.end(Cut.MALFORMED, f"It was sent so that {error}.")
-        while self._wants_more():
-            if self._client_is_full:
-                self._on_the_clock = self._client_is_full = False
-                await self._outlet.drain()
-                self._start_clocks()
-            if data := response.take():
-                self._on_data(data)
-            elif response.end is not None:
-                whole = response.end is End.WHOLE and (self._inflater is None or self._inflater.finished)
-                self._end(Cut.EOF if whole else Cut.RESET)
-            elif self._expired:
-                self._end(Cut.STALL, self._expired)
-            else:
-                await response.wait(self._on_data)
+            self._on_unreadable(error)
+            return
+        if whole is not None or len(body) > ERROR_BODY_BYTES:
+            self._end_error(bytes(body) if whole and len(body) <= ERROR_BODY_BYTES else None)
 
-    def _wants_more(self) -> bool:
-        state = self.tracker.state
-        return state is not State.CLOSED and (state is not State.LINGERING or self._outlet.takes_done)
+    def _on_unreadable(self, error: CodingError) -> None:
+        if self._error_body is None:
+            self._on_cut(Cut.MALFORMED, f"It was sent so that {error}.")
+        else:
+            self._end_error(None)
 
-    def _on_data(self, data: bytes) -> bool:
-        """The per-token path, called straight from the socket's read. Returns False when the task must take over."""
-        tracker = self.tracker
-        self._byte_at = now = monotonic()
-        if self._inflater is not None:
-            try:
-                data = self._inflater.feed(data, HELD_BYTES)
-            except CodingError as error:
-                self._end(Cut.MALFORMED, f"It was sent so that {error}.")
-                return False
-        if seen := tracker.feed(data):
-            if seen & PROGRESS:
-                record = self.record
-                if record.first_output is None:
-                    if seen & (OUTPUT | CALL):
-                        record.first_output, record.longest_gap = now, 0.0
-                elif now - self._progress_at > (record.longest_gap or 0.0):
-                    record.longest_gap = now - self._progress_at
-                self._progress_at = now
-            if not tracker.holdback.committed and now > self._outlet.hold_until and tracker.verdict is None:
-                tracker.holdback.commit()
-        self._deliver()
-        if tracker.verdict is None and not tracker.awaits_rest:
-            return not self._client_is_full
-        if not self._wants_more():
-            return False
-        if self.response is not None and self.response.end is None:
-            self._alarm.no_later_than(self._deadline()[0])
-        return not self._client_is_full
-
-    def _end(self, cut: Cut, detail: str = "") -> None:
-        self.tracker.end(cut, detail)
-        if self.tracker.document is not None:
-            self.record.first_output = monotonic()
-        self._deliver()
-
-    def _deliver(self) -> None:
-        try:
-            self._client_is_full = not self._outlet.deliver(self)
-        except SeamMismatch:
-            self.record.verdict = SEAM_MISMATCH  # whatever the tracker made of the reply itself
-            self.tracker.abandon(SEAM_MISMATCH)
+    def _end_error(self, body: bytes | None) -> None:
+        masker, named = self._owner.masker, dict(self.headers)
+        verdict = errors.http_error(self.status, body or b"", masker)
+        wait = headers.retry_after(named)
+        verdict = replace(
+            verdict,
+            retry_after=verdict.retry_after if wait is None else wait,
+            repeatable=verdict.repeatable and named.get(b"x-should-retry", b"").lower() != b"false",
+        )
+        if self.status >= 400:  # a redirect stays here: the client's SDK would follow it, with its key
+            returned = headers.returned(self.status, self.headers, masker)
+            self.http_error = HttpError(returned, body and masker.body(body), self.status)
+        self.finish(verdict)

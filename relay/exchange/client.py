@@ -1,4 +1,4 @@
-"""What the driver needs from a transport."""
+"""What the driver needs from the client's side of a transport."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from relay.upstream.connection import Headers
 from relay.wire.jsonx import Json
 
 
-class Failed(NamedTuple):
+class ErrorResponse(NamedTuple):
     """A failure that can still be told in place of an answer."""
 
     status: int
@@ -17,7 +17,7 @@ class Failed(NamedTuple):
     error: Json
 
 
-class Client(ABC):
+class ClientWriter(ABC):
     """Writes never wait. A driver that finds the client congested stops reading the upstream until it drains."""
 
     takes_done = False  # a [DONE] that follows the terminal is worth a short wait
@@ -25,22 +25,22 @@ class Client(ABC):
     started = False  # a failure can no longer replace the answer, only end it
 
     @abstractmethod
-    def write(self, frames: list[bytes]) -> bool:
-        """Returns whether it can take more at once."""
-
-    @abstractmethod
-    def start(self, headers: Headers) -> None:
+    def start_stream(self, headers: Headers) -> None:
         """Comes before the first write."""
 
     @abstractmethod
-    def show_life(self, no_op: bytes | None) -> None:
+    def write(self, data: bytes, last: bool = False) -> bool:
+        """Returns whether it can take more at once."""
+
+    @abstractmethod
+    def send_keepalive(self, no_op: bytes | None) -> None:
         """Sends the frame or, without one, whatever the transport has that commits nothing."""
 
     @abstractmethod
-    async def drain(self) -> None: ...
+    def when_drained(self, callback: Callable[[], None]) -> None: ...
 
     @abstractmethod
-    def fail(self, failed: Failed) -> None: ...
+    def fail(self, response: ErrorResponse) -> None: ...
 
     @abstractmethod
     def abort(self) -> None:

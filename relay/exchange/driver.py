@@ -1,158 +1,268 @@
-"""Drives one turn through its attempts to one verdict."""
+"""Drives one request through its attempts to one verdict, on any path. Several attempts may run at once."""
 
 import asyncio
+from abc import ABC, abstractmethod
+from dataclasses import replace
 from math import inf
 from time import monotonic
 
-from relay.accounting.record import Record
+from relay.accounting.record import AttemptRecord, Record
+from relay.core import echo
 from relay.core.limits import MIB
-from relay.core.recovery import Step
-from relay.core.tracker import State
-from relay.core.verdict import BUG, Outcome, Rejection, Verdict
-from relay.exchange.alarm import Alarm
+from relay.core.masking import Masker
+from relay.core.recovery import NextAttempt
+from relay.core.verdict import BUG, CANCELLED, OVERTAKEN, Failure, Rejection, Verdict, failed
 from relay.exchange.attempt import Attempt
-from relay.exchange.client import Client
-from relay.exchange.continuation import Continuation
-from relay.exchange.delivery import Delivery
-from relay.exchange.plan import Plan
-from relay.exchange.turn import Turn
+from relay.exchange.client import ClientWriter
+from relay.exchange.picker import TargetPicker
+from relay.exchange.timer import DeadlineTimer
 from relay.gateway import Gateway
 from relay.gateway.admission import OpenRequest
-from relay.model.usage import Usage
 from relay.telemetry import logs
+from relay.upstream.headers import ClientHeaders
+from relay.upstream.routing import Route, Target
+from relay.wire.codings import CompressibleBody
 
-_PACK_ABOVE = 8 * MIB  # held over all requests
-_PACK_AFTER = 0.1
-_WORTH_PACKING = range(2**15, 2 * MIB)  # a larger one is mostly media, and would delay other streams
+_OUT_OF_MEMORY = failed(Failure.OVERLOADED, 503, "The relay holds as many bytes as max_held_bytes allows.")
+_COMPRESS_ABOVE = 8 * MIB  # held over all requests
+_COMPRESS_AFTER = 0.1
+_WORTH_COMPRESSING = range(2**15, 2 * MIB)  # a larger one is mostly media, and would delay other streams
+
+
+class ClientLeft(Exception):
+    pass
 
 
 class Exchange:
-    def __init__(self, gateway: Gateway, ticket: OpenRequest, record: Record, turn: Turn, client: Client) -> None:
-        self._gateway, self._ticket, self._record, self._turn = gateway, ticket, record, turn
-        self._attempt: Attempt | None = None
-        self._unsafe_to_repeat = False
-        self._alarm = Alarm(self._on_alarm)
-        self.delivery = Delivery(gateway, ticket, record, turn, client)
+    """One request's place in the relay, from its admission to its row."""
+
+    __slots__ = ("client", "gateway", "headers", "masker", "open_request", "record")
+    open_request: OpenRequest
+
+    def __init__(self, gateway: Gateway, headers: ClientHeaders, record: Record, client: ClientWriter) -> None:
+        self.gateway, self.headers, self.record, self.client = gateway, headers, record, client
+        self.masker: Masker = headers.masker(gateway.masker)
+
+
+class Driver(ABC):
+    _hedge: NextAttempt | None = None  # that is due
+    _error: Exception | None = None
+    _changed: asyncio.Future[None] | None = None
+    _told: Attempt | None = None  # whose verdict is the request's
+
+    def __init__(self, exchange: Exchange, route: Route, targets: list[Target], body: CompressibleBody) -> None:
+        self._gateway, self._record, self._open_request = exchange.gateway, exchange.record, exchange.open_request
+        self._headers, self.masker, self.client = exchange.headers, exchange.masker, exchange.client
+        self.pool, self.policy, self._body = exchange.gateway.pool, route.policy, body
+        self._picker = TargetPicker(self._gateway.health, route, targets, self._headers, self._record.model or "")
+        self._running: list[Attempt] = []
+        self._ended: list[Attempt] = []
+        self._timer = DeadlineTimer(self._on_timer)
+        self.wake_by = self._timer.no_later_than
 
     async def run(self) -> Verdict:
         """The client has been told of the verdict that this returns."""
+        self._gateway.request_log.open(self._record)
         try:
             try:
                 verdict = await self._drive()
-            except asyncio.CancelledError as cancellation:
-                verdict = self._interrupted(self._ticket.cause(cancellation))
-            except Rejection as rejection:
-                verdict = rejection.verdict
-            except Exception as error:
-                logs.bug(self._record.id, error)
-                verdict = BUG
-            if not (verdict.answered or verdict.outcome is Outcome.CANCELLED):
-                attempt = self.delivery.committed or self._attempt
-                source = attempt if attempt and attempt.record.verdict is verdict else None
-                self.delivery.tell_of(verdict, source, final=len(self._record.attempts) > 1 or self._unsafe_to_repeat)
-            self._record.usage = self._delivered_usage()
-            return verdict
+            except (asyncio.CancelledError, Exception) as error:
+                verdict = self._interrupted(error)
+            if not verdict.answered:
+                self._send_failure(verdict)
+            if self._told is not None:
+                self._record.upstream = self._told.record.upstream
+            self._complete_record()
+            return self._without_echoes(verdict)
         finally:
-            self._alarm.stop()
-            self.delivery.committed = None  # it points back there, and a cycle would wait for the collector
+            self._timer.stop()
+            self._running.clear()  # each points back here, and a cycle would wait for the collector
+            self._ended.clear()
+            self._told = self._error = None
 
-    async def _drive(self) -> Verdict:
-        turn, gateway = self._turn, self._gateway
-        if turn.streams:
-            self._alarm.no_later_than(self._record.started + turn.route.policy.keepalive)
-        if self._should_pack():
-            self._alarm.no_later_than(self._record.started + _PACK_AFTER)
-        pinned = turn.previous_id and len(gateway.routing.upstreams) > 1
-        plan = Plan(turn, gateway.health, await gateway.maker_of(turn.previous_id) if pinned else None)
-        step: Step | None = Step(0)
-        while step is not None:
-            if step.wait:
-                await asyncio.sleep(step.wait)
-            attempt = await self._try(plan, step)
-            verdict = attempt.record.verdict or BUG
-            if verdict.answered:
-                if not turn.streams:
-                    await self.delivery.answer_whole(attempt)
-                return verdict
-            step = self._after_failure(plan, attempt, step)
-        if (committed := self.delivery.committed) is None:
-            return verdict
-        self._record.upstream = committed.record.upstream  # a failed continuation must not hide the cut
-        return committed.record.verdict or BUG
+    # Called by the attempts
 
-    async def _try(self, plan: Plan, step: Step) -> Attempt:
-        continuation = self.delivery.continuation
-        kind = "continuation" if continuation else plan.kind_of(step)
-        target = plan.begin(step)
-        change = continuation.begin(target) if continuation else None
-        record = self._record.begin_attempt(target.upstream.name, target.model or self._record.model, kind)
-        if spans := self._gateway.spans:
-            self._turn.caller = self._turn.caller.under_span(spans.traceparent(self._record, record))
-        attempt = Attempt(self._turn, target, record, self.delivery, self._alarm, resumes=continuation is not None)
-        self._attempt, unless_ended = attempt, BUG
-        try:
-            await attempt.run(self._gateway.pool, change)
-        except asyncio.CancelledError as cancellation:
-            unless_ended = self._ticket.cause(cancellation)
-            raise
-        except Exception:
-            record.verdict = BUG  # even after a good terminal, which the client may not have got
-            raise
-        finally:
-            plan.end(attempt.close(unless_ended), attempt.retry_after)
-        return attempt
+    def on_attempt_ended(self, attempt: Attempt) -> None:
+        self._running.remove(attempt)
+        self._ended.append(attempt)
+        self._wake()
 
-    def _after_failure(self, plan: Plan, attempt: Attempt, step: Step) -> Step | None:
-        turn, delivery = self._turn, self.delivery
-        if delivery.committed is None:
-            self._unsafe_to_repeat = attempt.tracker.reader.side_effects or (turn.stateful and attempt.may_be_accepted)
-            return None if self._unsafe_to_repeat else plan.next(plan.attempts_left)
-        if turn.splice is None:
-            return None
-        continuation = delivery.continuation or Continuation(turn, turn.splice)
-        if continuation.allows_another(attempt, step.target) and (
-            again := plan.next(continuation.left, continuation.only)
-        ):
-            delivery.continuation = continuation
-            return again
-        return None
+    def on_bug(self, error: Exception) -> None:
+        self._error = error
+        self._wake()
 
-    def _interrupted(self, cause: Verdict) -> Verdict:
-        """A client that leaves after the terminal has not cancelled."""
-        verdict = self._attempt.record.verdict if self._attempt and self.delivery.committed else None
-        return verdict if verdict and verdict.answered else cause
+    def account(self) -> None:
+        """Counts what the request now keeps in memory, and gives up its attempts if that is too much."""
+        held = len(self._body) + self._remembered()
+        for attempt in self._running:
+            held += attempt.buffered + (len(own) if (own := self._own_body(attempt)) else 0)
+        grew = held > self._open_request.held
+        self._open_request.hold(held)
+        if grew and self._open_request.must_go:
+            for attempt in [each for each in self._running if each.buffered > MIB // 4]:
+                attempt.finish(_OUT_OF_MEMORY)
 
-    def _should_pack(self) -> bool:
-        """Agents' requests are large, and wait seconds for a first token. When many do, they wait compressed."""
-        return len(self._turn.body) in _WORTH_PACKING and self._gateway.admission.held > _PACK_ABOVE
+    # For each kind of request
 
-    def _on_alarm(self) -> None:
-        try:
-            self._alarm.no_later_than(self._check_clocks(monotonic()))
-        except Exception as error:  # with no alarm, nothing would ever end this request
-            logs.bug(self._record.id, error)
-            self._ticket.interrupt(BUG)
+    @abstractmethod
+    async def _attempt(self, index: int, record: AttemptRecord) -> Attempt:
+        """Raises a Rejection if this target cannot take the request."""
+
+    @abstractmethod
+    def _after_failure(self, attempt: Attempt) -> NextAttempt | None: ...
+
+    @abstractmethod
+    def _send_failure(self, verdict: Verdict) -> None: ...
+
+    def _kind_of(self, index: int) -> str:
+        return "hedge" if self._running else self._picker.kind_of(index)
+
+    def _next(self) -> NextAttempt | None:
+        return self._picker.next()
+
+    def _mend(self, attempt: Attempt) -> bool:
+        """Whether the request has been corrected, so that the same target can be asked again at no cost."""
+        return False
+
+    def _note_end(self, attempt: Attempt, verdict: Verdict) -> None:
+        self._picker.end(attempt.index, verdict, was_refused=attempt.was_refused)
+
+    def _remembered(self) -> int:
+        return 0
 
     def _check_clocks(self, now: float) -> float:
         """Returns when to look again."""
-        attempt, delivery, keepalive = self._attempt, self.delivery, self._turn.route.policy.keepalive
-        if self._should_pack():
-            self._turn.body.pack()
-            delivery.account()
-        again = attempt.check_clocks(now) if attempt else inf
-        if not self._turn.streams:
-            return again
-        if now >= delivery.wrote_at + keepalive:
-            delivery.wrote_at = now
-            if not (attempt and attempt.tracker.state is State.LINGERING):
-                delivery.keep_alive()
-        return min(again, delivery.wrote_at + keepalive)
+        return inf
 
-    def _delivered_usage(self) -> Usage | None:
-        """That of the last attempt, and of those it continued."""
-        total = None
-        for attempt in reversed(self._record.attempts):
-            total = attempt.usage.plus(total) if attempt.usage else total
-            if attempt.kind != "continuation":
-                break
-        return total
+    def _complete_record(self) -> None:
+        self._record.usage = self._told.record.usage if self._told else None
+
+    def _headers_for(self, record: AttemptRecord) -> ClientHeaders:
+        spans = self._gateway.spans
+        return self._headers.plus(b"traceparent", spans.traceparent(self._record, record)) if spans else self._headers
+
+    async def _drive(self) -> Verdict:
+        step: NextAttempt | None = NextAttempt(0)
+        kind = ""
+        while step is not None or self._running or self._ended:
+            if step is not None:
+                step, kind = await self._launch(step, kind), ""
+                continue
+            while not (self._ended or self._hedge or self._error):
+                self._changed = asyncio.get_running_loop().create_future()
+                await self._changed
+            if self._error is not None:
+                raise self._error
+            if not self._ended:
+                step, self._hedge = self._hedge, None
+                continue
+            attempt = self._ended.pop(0)
+            verdict = attempt.record.verdict or BUG
+            if not verdict.answered and self._mend(attempt):
+                self._record.attempts.remove(attempt.record)
+                step, kind = NextAttempt(attempt.index), attempt.record.kind
+                continue
+            self._note_end(attempt, verdict)
+            if verdict.answered:
+                self._told = attempt
+                return verdict
+            if verdict is not OVERTAKEN:
+                self._hedge = None
+                step = self._after_failure(attempt)
+                self.account()
+        assert self._told is not None
+        return self._told.record.verdict or BUG
+
+    async def _launch(self, step: NextAttempt, kind: str) -> NextAttempt | None:
+        """Returns what to try instead, if the target is passed over."""
+        if step.wait:
+            await asyncio.sleep(step.wait)
+        index, record, rivals = step.target, self._record, list(self._running)
+        target = self._picker.targets[index]
+        begun = AttemptRecord(
+            target.upstream.name, target.model or record.model, kind or self._kind_of(index), monotonic()
+        )
+        try:
+            attempt = await self._attempt(index, begun)
+        except Rejection:
+            self._picker.pass_over(index)
+            other = None if rivals else self._next()
+            if other is None and not (rivals or self._told):
+                raise
+            return other
+        if any(rival.has_output or (rival.record.verdict or BUG).answered for rival in rivals):
+            return None  # the race was over before this was ready
+        self._picker.begin(index)
+        record.attempts.append(begun)
+        record.upstream = begun.upstream
+        self._running.append(attempt)
+        self.account()
+        if self._should_compress():
+            self.wake_by(begun.started + _COMPRESS_AFTER)
+        attempt.start()
+        return None
+
+    def _interrupted(self, error: BaseException) -> Verdict:
+        """A client that leaves after the terminal has not cancelled."""
+        cause = BUG
+        try:
+            cause = verdict_of(error, self._open_request, self._record)
+        finally:
+            for attempt in list(self._running):
+                attempt.finish(cause)
+        self._told = None
+        for attempt in self._ended:
+            verdict = attempt.record.verdict or cause
+            self._note_end(attempt, verdict)
+            if verdict.answered or (self._told is None and verdict is cause) or attempt.has_output:
+                self._told, cause = attempt, verdict if verdict.answered and cause is not BUG else cause
+        return cause
+
+    def _without_echoes(self, verdict: Verdict) -> Verdict:
+        """The client has had the provider's words. Rows and logs get them without what they quote of the request."""
+        if verdict.answered and len(self._record.attempts) == 1:
+            return verdict
+        cleaned: dict[str, str] = {}
+        for record in self._record.attempts:
+            if (own := record.verdict) and own.quotes_provider:
+                if own.message not in cleaned:
+                    cleaned[own.message] = echo.without_quotes_of(bytes(self._body), own.message)
+                record.verdict = replace(own, message=cleaned[own.message])
+        return replace(verdict, message=cleaned[verdict.message]) if verdict.message in cleaned else verdict
+
+    def _own_body(self, attempt: Attempt) -> CompressibleBody | None:
+        body = attempt.outgoing and attempt.outgoing.body
+        return body if isinstance(body, CompressibleBody) and body is not self._body else None
+
+    def _should_compress(self) -> bool:
+        """Agents' requests are large, and wait seconds for an answer. When many do, they wait compressed."""
+        return len(self._body) in _WORTH_COMPRESSING and self._gateway.admission.held > _COMPRESS_ABOVE
+
+    def _wake(self) -> None:
+        if self._changed is not None and not self._changed.done():
+            self._changed.set_result(None)
+
+    def _on_timer(self) -> None:
+        try:
+            if self._should_compress():
+                for body in filter(None, (self._body, *map(self._own_body, self._running))):
+                    body.compress()
+                self.account()
+            now = monotonic()
+            self.wake_by(min([*(each.check_clocks(now) for each in list(self._running)), self._check_clocks(now)]))
+        except Exception as error:  # with no timer, nothing would ever end this request
+            self.on_bug(error)
+
+
+def verdict_of(error: BaseException, open_request: OpenRequest | None, record: Record) -> Verdict:
+    """For whatever ends a request's handling early. A cancellation that is not the relay's own goes on its way."""
+    if isinstance(error, Rejection):
+        return error.verdict
+    if isinstance(error, ClientLeft):
+        return CANCELLED
+    if isinstance(error, Exception):
+        logs.bug(record.id, error)
+        return BUG
+    if open_request is None or not isinstance(error, asyncio.CancelledError):
+        raise error
+    return open_request.cause(error)

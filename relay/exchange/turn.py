@@ -1,100 +1,149 @@
-"""A tracked request: read once, then kept only as bytes and a few facts."""
+"""A tracked request: read once, kept as its bytes and a few facts, and written out for each target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
-from relay.accounting.record import Record
-from relay.core.dialect import Dialect
-from relay.core.masking import Masker
+from relay import dialects, translation
+from relay.core.limits import MIB
 from relay.core.verdict import Rejection
-from relay.model.usage import count, prompt_tokens
-from relay.upstream.headers import ClientHeaders
-from relay.upstream.routing import Routing, Target
+from relay.exchange.driver import Exchange
+from relay.model.dialect import Dialect, Prefill, RequestFacts, Resumption
+from relay.model.history import Cleaner, Entry, Flaws
+from relay.model.request import Untranslatable
+from relay.model.usage import prompt_tokens
+from relay.translation import Translated
+from relay.translation.envelope import Maker
+from relay.translation.mends import Mends
+from relay.upstream.routing import Route, Target
 from relay.wire import jsonx
 from relay.wire.codings import CompressibleBody
 from relay.wire.jsonx import Json
+from relay.wire.raw_body import RawBody
 
+IN_A_THREAD_ABOVE = MIB  # reading a larger request would keep other streams waiting
 _MODEL_CHARS = 256
 
-Change = Callable[[Json], None]
+Resume = Callable[[Dialect, Collection[Prefill]], Resumption | None]
 
 
-def read_object(body: bytes | str, *, exact: bool = False) -> Json:
+def read_object(exchange: Exchange, data: bytes) -> RawBody:
     try:
-        request = jsonx.loads_exact(body) if exact else jsonx.loads(body)
+        body = RawBody(data)
+        if exchange.gateway.quotas.restricts_models(exchange.record.client) and body.repeats_a_key():
+            raise ValueError("it gives a key twice")
+    except TypeError:
+        raise Rejection(400, "invalid_json", "The request must be a JSON object.") from None
     except ValueError as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
         raise Rejection(400, "invalid_json", f"The request is not readable JSON: {cause}.") from None
-    if type(request) is not dict:
-        raise Rejection(400, "invalid_json", "The request must be a JSON object.")
-    return request
+    return body
 
 
-def model_for_the_row(model: str, masker: Masker) -> str | None:
-    return masker.text(model[: 4 * _MODEL_CHARS])[:_MODEL_CHARS] or None
+def route_of(exchange: Exchange, model: str) -> Route:
+    """Data never goes to a provider that the routes do not name for its model."""
+    record = exchange.record
+    record.model = exchange.masker.text(model[: 4 * _MODEL_CHARS])[:_MODEL_CHARS] or None
+    route = exchange.gateway.routing.route_for(model)
+    if route is None:
+        raise Rejection(404, "model_not_found", f"No route of this relay serves the model {record.model!r}.")
+    record.route = route.name
+    return route
+
+
+@dataclass(slots=True)
+class Written:
+    """A request as one target gets it."""
+
+    dialect: Dialect
+    body: CompressibleBody
+    streams: bool
+    asks_for_usage: bool = False  # which the client did not
+    removed_calls: int = 0
+    translated: Translated | None = None
 
 
 class Turn:
-    __slots__ = (
-        *("body", "caller", "choices", "dialect", "lacks_usage", "masker", "model", "path", "previous_id"),
-        *("output_limit", "prefills", "prompt_tokens", "route", "splice", "stateful", "streams"),
-    )
+    __slots__ = ("_parsed", "body", "dialect", "facts", "model", "query", "route", "streams")
 
-    def __init__(
-        self,
-        dialect: Dialect,
-        body: bytes,
-        query: bytes,
-        caller: ClientHeaders,
-        masker: Masker,
-        routing: Routing,
-        record: Record,
-    ) -> None:
-        request = read_object(body)
-        self.dialect, self.caller, self.masker = dialect, caller, masker
-        self.path = dialect.path.encode() + (b"?" + query if query else b"")
-        self.model = jsonx.string(request.get("model"))
-        self.streams = request.get("stream") not in (None, False, "false")
-        record.model = model_for_the_row(self.model, masker)
+    def __init__(self, exchange: Exchange, dialect: Dialect, data: bytes, query: bytes, model: str = "") -> None:
+        """`model` is one that the path names."""
+        body, record = read_object(exchange, data), exchange.record
+        self.dialect, self.query = dialect, exchange.headers.query(query)
+        self.model = jsonx.string(body.get("model"))
+        if model and model != self.model:
+            body, self.model = RawBody(body.edited({"model": model})), model
+        self.streams = body.get("stream") not in (None, False, "false")
         if self.streams and record.transport == "json":
             record.transport = "sse"
-        route = routing.route_for(self.model)
-        if route is None:
-            raise Rejection(404, "model_not_found", f"No route of this relay serves the model {record.model!r}.")
-        self.route, record.route = route, route.name
-        self.choices = dialect.choices(request)
-        limits = [count(request.get(name)) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
-        self.output_limit = max(limits) * self.choices
-        self.stateful = dialect.is_stateful(request)
-        self.previous_id = dialect.previous_id(request)
-        self.lacks_usage = dialect.lacks_usage(request)
-        self.splice = dialect.splice(request) if self.streams and route.policy.max_continuations else None
-        self.prefills = dialect.prefills(request) if self.splice else ()
-        if route.policy.repair_history and dialect.call_mark in body and dialect.repair(request):
-            request = read_object(body, exact=True)
-            record.repaired_calls = dialect.repair(request)
-            body = jsonx.dumps(request)
-        self.body = CompressibleBody(body)
-        self.prompt_tokens = prompt_tokens(body)
+        self.route = route_of(exchange, self.model)
+        self.facts: RequestFacts = dialect.facts(body)
+        if self.facts.flaws.cut_calls and self.route.policy.repair_history:
+            body, record.repaired_calls = self._cleaned(body, Flaws(cut_calls=True))
+        self.body = CompressibleBody(body.data)
+        self._parsed: RawBody | None = body  # for the first attempt
 
-    def asks_for_usage(self, target: Target) -> bool:
-        """Whether the relay asks this target for usage that the client did not ask for."""
-        settings = target.upstream.settings
-        return self.lacks_usage and (settings.include_usage if self.streams else settings.stream_only)
+    def prompt_tokens(self) -> int:
+        return prompt_tokens(bytes(self.body))
 
-    def body_for(self, target: Target, change: Change | None = None) -> bytes:
-        """The client's own bytes, unless something has to change."""
-        renames = target.model not in (None, self.model)
-        forces_stream = target.upstream.settings.stream_only and not self.streams
-        asks_for_usage = self.asks_for_usage(target)
-        if not (renames or forces_stream or asks_for_usage or change):
-            return bytes(self.body)
-        request = read_object(bytes(self.body), exact=True)
-        if renames:
-            request["model"] = target.model
-        if forces_stream:
-            request["stream"] = True
-        if asks_for_usage:
-            self.dialect.ask_for_usage(request)
-        if change:
-            change(request)
-        return jsonx.dumps(request)
+    def write(self, target: Target, mends: Mends, resume: Resume | None) -> Written:
+        """The client's own bytes, unless something has to change. Raises a Rejection."""
+        body, self._parsed = self._parsed or RawBody(bytes(self.body)), None
+        upstream, removed = target.upstream, 0
+        is_native = upstream.speaks(self.dialect.name)
+        unwanted = Flaws(False, "wrong_calls" in mends, is_native and self.facts.flaws.envelopes, "signatures" in mends)
+        if unwanted.wrong_calls or unwanted.envelopes or unwanted.signatures:
+            body, removed = self._cleaned(body, unwanted)
+        streams = self.streams or upstream.settings.stream_only
+        written = Written(self.dialect, self.body, streams, removed_calls=removed)
+        changes: Json = {}
+        if is_native:
+            changes = self._changes(body, target, mends, written)
+        else:
+            written.dialect = dialects.BY_NAME[upstream.host.speaks[0]]
+            written.translated = self._translated(body, target, written, mends)
+            written.asks_for_usage = "stream_options" in written.translated.settings
+            if resume is None:
+                written.body = CompressibleBody(written.translated.body)
+                return written
+            body = RawBody(written.translated.body)
+        if resume is not None:
+            styles = (self.facts if is_native else written.dialect.facts(body)).prefills
+            if resumption := resume(written.dialect, styles):
+                changes |= written.dialect.resumed(body, resumption)
+        if changes or not is_native or removed or unwanted.envelopes or unwanted.signatures:
+            written.body = CompressibleBody(body.plus(changes) if changes else body.data)
+        return written
+
+    def _changes(self, body: RawBody, target: Target, mends: Mends, written: Written) -> Json:
+        changes: Json = {}
+        if target.model not in (None, self.model):
+            changes["model"] = target.model
+        if written.streams and not self.streams:
+            changes["stream"] = True
+        wants_usage = target.upstream.host.asks_for_usage or not self.streams
+        if written.streams and self.facts.lacks_usage and wants_usage and "stream_options" not in mends:
+            changes["stream_options"] = {**jsonx.obj(body.exact("stream_options")), "include_usage": True}
+            written.asks_for_usage = True
+        return changes
+
+    def _translated(self, body: RawBody, target: Target, written: Written, mends: Mends) -> Translated:
+        upstream = target.upstream
+        if not upstream.host.asks_for_usage:
+            mends = {**mends, "stream_options": "drop"}
+        try:
+            request = translation.read(self.dialect.name, body)
+            maker = Maker(upstream.name, written.dialect.name, target.model or self.model)
+            return translation.write(request, maker, mends, streams=written.streams)
+        except Untranslatable as refused:
+            message = (
+                f"The upstream {upstream.name} speaks {written.dialect.name}, into which the relay cannot translate"
+            )
+            raise Rejection(400, "untranslatable", f"{message} {refused}.") from None
+        except (ValueError, RecursionError):
+            raise Rejection(400, "invalid_json", "The request is too dense or too deep to translate.") from None
+
+    def _cleaned(self, body: RawBody, unwanted: Flaws) -> tuple[RawBody, int]:
+        key, cleaner = self.dialect.history_key, Cleaner(unwanted)
+        entries = (Entry(raw, jsonx.obj(jsonx.loads_exact(raw))) for raw in body.elements(key))
+        history = self.dialect.cleaned(entries, cleaner)
+        return RawBody(body.edited({key: history})) if history else body, cleaner.removed_calls

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
 
+from relay.model.answer import Delta, Ended, Event
+from relay.model.dialect import Dialect
+from relay.model.usage import Usage
 from relay.wire import jsonx
 from relay.wire.jsonx import Json, obj, objects, string
 
@@ -78,6 +81,16 @@ def compose(request: Json, words: int, *, say: bool, must_call: bool) -> tuple[A
 def _example(name: str, schema: Json, prompt: str) -> Any:
     by_type = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
     return by_type.get(string(schema.get("type")), f"{name} for {prompt[:60]}")
+
+
+def frames(dialect: Dialect, whole: Json, *, with_usage: bool = True) -> list[bytes]:
+    """The stream that a JSON answer amounts to, a word or so in each frame."""
+    decoder, encoder = dialect.decoder(1), dialect.encoder("", "", 0, with_usage)
+    events: list[Event] = []
+    for event in decoder.document(whole):
+        events += [Delta(event.part, piece) for piece in in_pieces(event.text)] if type(event) is Delta else [event]
+    events.append(Ended(decoder.usage() or Usage(), decoder.report, decoder.root))
+    return [*map(encoder.frame, encoder.payloads(events)), *filter(None, [dialect.closing_frame])]
 
 
 def document(dialect: str, model: str, answer: Answer, input_tokens: int = 12) -> Json:

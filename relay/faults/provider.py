@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import random
 import re
-import socket
-import struct
 from collections import OrderedDict
+from functools import partial
+from itertools import pairwise
 
 import uvicorn
 from starlette.requests import ClientDisconnect, Request
@@ -14,11 +14,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from relay import dialects
-from relay.core.dialect import Dialect
+from relay.core.verdict import Cut
+from relay.evidence.capture import Capture
 from relay.faults import answers, orders
 from relay.faults.orders import FAULTS, Order
+from relay.model.dialect import Dialect
 from relay.model.usage import tokens_in
-from relay.transports.uvicorn_adapter import SCOPE_KEY, ClientConnection
+from relay.transports.uvicorn_adapter import ClientConnection
+from relay.transports.uvicorn_adapter import Response as RawResponse
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json
 
@@ -31,9 +34,9 @@ _RESTATES = re.compile(rb"event: response\.(completed|\S+\.done)\n")
 _CARRIES_OUTPUT = re.compile(rb'"(content|text|delta|arguments|partial_json)":"[^"]')
 
 
-def server(host: str, port: int, seed: int | None = None) -> uvicorn.Server:
+def server(host: str, port: int, seed: int | None = None, capture: Capture | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
-        Provider(seed),
+        Provider(seed) if capture is None else partial(_play_capture, capture),
         host=host,
         port=port,
         http=ClientConnection,
@@ -77,7 +80,8 @@ class Provider:
             answer.arguments = answer.arguments[: len(answer.arguments) // 2]
         document = answers.document(dialect.name, model, answer, tokens_in(len(body)))
         writes = _stream(dialect, request, document, fault) if streams else _document(document, fault)
-        return await _play(scope, receive, send, writes, fault, order.delay, streams=streams)
+        timed = [(order.delay, data) for data in (writes if order.delay else [b"".join(writes)])]
+        return await _play(scope, receive, send, timed, fault, streams=streams)
 
     def _choose(self, order: Order, request: int, *, has_call: bool) -> str:
         if order.first is not None:
@@ -94,6 +98,22 @@ class Provider:
         return self._random.choice([name for name in _MIXED if has_call or name not in _CALL_FAULTS])
 
 
+async def _play_capture(capture: Capture, scope: Scope, receive: Receive, send: Send) -> None:
+    """The very bytes, at their times, and then the same end."""
+    dialect = dialects.BY_PATH.get(scope["path"])
+    if dialect is None or dialect.name != capture.dialect:
+        return await _error(dialects.CHAT, 404, "not_found_error", f"This capture is of {capture.dialect}.")(
+            scope, receive, send
+        )
+    with contextlib.suppress(ClientDisconnect):
+        await Request(scope, receive).body()
+    reads = [*capture.timed_reads(), (capture.end_ms, b"")]
+    is_stream = reads[0][1].lstrip()[:1] != b"{"
+    writes = [((ms - earlier) / 1000, data) for (earlier, _), (ms, data) in pairwise([(0, b""), *reads])]
+    fault = {Cut.RESET: "drop", Cut.STALL: "stall"}.get(capture.end or Cut.EOF, "eof")
+    return await _play(scope, receive, send, writes, fault, streams=is_stream)
+
+
 def _without_a_dialect(path: str) -> Response:
     if path == "/v1/models":
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "relay"} for name in FAULTS]
@@ -108,7 +128,9 @@ def _error(dialect: Dialect, status: int, code: str, message: str) -> Response:
 
 
 def _stream(dialect: Dialect, request: Json, document: Json, fault: str) -> list[bytes]:
-    frames = dialect.unfold(document, usage_frame=not dialect.lacks_usage(request), split=answers.in_pieces)
+    frames = answers.frames(
+        dialect, document, with_usage=bool(jsonx.obj(request.get("stream_options")).get("include_usage"))
+    )
     if fault in ("healthy", "bad-call"):
         return frames
     output = [at for at, frame in enumerate(frames) if _CARRIES_OUTPUT.search(frame) and not _RESTATES.search(frame)]
@@ -134,14 +156,14 @@ def _document(document: Json, fault: str) -> list[bytes]:
 
 
 async def _play(
-    scope: Scope, receive: Receive, send: Send, writes: list[bytes], fault: str, delay: float, *, streams: bool
+    scope: Scope, receive: Receive, send: Send, writes: list[tuple[float, bytes]], fault: str, *, streams: bool
 ) -> None:
-    connection: ClientConnection = scope[SCOPE_KEY]
+    response = RawResponse(scope, send)
     kind = b"text/event-stream" if streams else b"application/json"
     await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", kind)]})
-    for data in writes if delay else [b"".join(writes)]:
+    for delay, data in writes:
         await asyncio.sleep(delay)
-        if connection.lost:
+        if response.connection.lost:
             return
         await send({"type": "http.response.body", "body": data, "more_body": True})
     if fault not in ("drop", "reset", "stall"):
@@ -150,9 +172,4 @@ async def _play(
     if fault != "drop":
         with contextlib.suppress(TimeoutError):  # a reset would discard what the client has not yet read
             await asyncio.wait_for(receive(), _LONGEST_STALL if fault == "stall" else 0.05)
-    connection.cycle.disconnected = True
-    if fault == "reset" and not connection.transport.is_closing():
-        connection.transport.get_extra_info("socket").setsockopt(
-            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-        )
-    connection.transport.close()
+    response.abort(reset=fault == "reset")

@@ -1,23 +1,23 @@
-"""What all requests share: the settings in force, the pool, upstream health, the load and the books."""
+"""What all requests share: the settings in force, the pool, upstream health, admission and the request log."""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
 
-import anyio.to_thread
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from relay.accounting.prices import Prices
 from relay.accounting.record import Row
 from relay.config import Config, ConfigError
 from relay.core.masking import Masker
+from relay.evidence.capture import CaptureFolder
 from relay.gateway.access import Access
 from relay.gateway.quotas import Quotas
 from relay.gateway.request_log import RequestLog
+from relay.gateway.responses import StoredResponses
 from relay.gateway.workers import Workers
-from relay.ledger import queries
-from relay.ledger.database import Database, LedgerUnavailable
+from relay.ledger.database import Database
 from relay.ledger.spending import Spending
 from relay.ledger.writer import Writer
 from relay.telemetry import tracing
@@ -25,10 +25,8 @@ from relay.telemetry.exposition import Merged
 from relay.telemetry.metrics import Metrics, family, gauge
 from relay.upstream.health import TargetHealth
 from relay.upstream.pool import Pool
-from relay.upstream.routing import Routing, Upstream
+from relay.upstream.routing import Routing
 from relay.wire.jsonx import Json
-
-_LOOKUP_PATIENCE = 1.0
 
 
 class Gateway:
@@ -43,13 +41,13 @@ class Gateway:
         self.writer = Writer(self.database)
         self.metrics = Metrics(self._live_metrics)
         self.quotas = Quotas(Spending(self.database, self.writer), self.workers.counters())
+        self.stored_responses = StoredResponses(self.database, self.writer, self.workers)
         self.spans = tracing.from_environment()
         self.request_log = RequestLog(self.writer, self.metrics, Prices(config), self.quotas, self.spans)
         self.workers.answers |= {
             "metrics": self._own_metrics,
             "row": self.request_log.unwritten,
             "targets": lambda: self.health.describe(self.routing, time.monotonic()),
-            "maker": self.health.maker_of,
         }
         self.apply(config)
 
@@ -61,6 +59,7 @@ class Gateway:
         routing = Routing(config, self.pool)
         self.config, self.access, self.routing = config, access, routing
         self.masker = Masker(config.credentials)
+        self.captures = CaptureFolder(config.captures) if config.captures else None
         self.admission.limit_to(config.limits)
         self.request_log.prices = Prices(config)
         self.quotas.apply(config, self.request_log.prices)
@@ -68,19 +67,6 @@ class Gateway:
         for route in routing.routes:
             for target in route.targets:
                 self.metrics.start_at_zero(route.name, target.upstream.name)
-
-    async def maker_of(self, response_id: str) -> Upstream | None:
-        """The upstream that made a response. The ledger knows those from before a restart and from other replicas."""
-        name = await self.workers.first("maker", response_id)
-        if name is None and self.writer.is_up:
-            with anyio.move_on_after(_LOOKUP_PATIENCE):
-                try:
-                    name = await anyio.to_thread.run_sync(
-                        queries.maker_of, self.database, response_id, abandon_on_cancel=True
-                    )
-                except LedgerUnavailable:
-                    return None
-        return self.routing.upstreams.get(name or "")
 
     async def metrics_text(self) -> bytes:
         return Merged(await self.workers.ask("metrics")).text()
@@ -104,9 +90,7 @@ class Gateway:
     def _live_metrics(self) -> Iterator[Metric]:
         yield gauge("open_requests", "Requests and WebSocket turns in progress.", len(self.admission.open))
         yield gauge("open_websockets", "WebSocket connections.", self.admission.sockets)
-        yield gauge(
-            "held_bytes", "Request bodies, withheld frames and WebSocket context in memory.", self.admission.held
-        )
+        yield gauge("held_bytes", "Bodies, answers and socket messages that wait in memory.", self.admission.held)
         yield gauge("tasks", "Tasks on the event loop.", len(asyncio.all_tasks()))
         yield gauge("ledger_up", "Whether the last write to the ledger succeeded.", self.writer.is_up)
         yield gauge("ledger_queue_rows", "Rows waiting to be written.", self.writer.queued)

@@ -8,25 +8,42 @@ from relay.config import Limits
 from relay.core.verdict import CANCELLED, Failure, Rejection, Verdict
 
 _SPARE_FILES = 64
+_SMALL = 2**18
 
 
-class OpenRequest:
+class Holding:
+    """Memory that counts towards `max_held_bytes`."""
+
+    __slots__ = ("_admission", "held")
+
+    def __init__(self, admission: "Admission") -> None:
+        self._admission = admission
+        self.held = 0
+
+    def hold(self, size: int) -> None:
+        """Says how many bytes it now is."""
+        if size != self.held:
+            self._admission.held += size - self.held
+            self.held = size
+
+    @property
+    def must_go(self) -> bool:
+        """Past the limit, only what is large has to give way."""
+        return self.held > _SMALL and self._admission.is_full
+
+
+class OpenRequest(Holding):
     """One admitted request. Whoever must end it early, the client's connection or a shutdown, does so here."""
 
-    __slots__ = ("_admission", "_files", "_held", "_interruption", "_task")
+    __slots__ = ("_files", "_interruption", "_task")
 
     def __init__(self, admission: "Admission", files: int) -> None:
         self._admission, self._files = admission, files
         admission.open.add(self)
         admission.files += files
         self._task = asyncio.current_task()
-        self._held = 0
+        self.held = 0
         self._interruption: Verdict | None = None
-
-    def hold(self, size: int) -> None:
-        """Says how many bytes this request now keeps in memory."""
-        self._admission.held += size - self._held
-        self._held = size
 
     def interrupt(self, cause: Verdict = CANCELLED) -> None:
         if self._task is not None and self._interruption is None:
@@ -81,6 +98,10 @@ class Admission:
             raise Rejection(503, "too_many_open_requests", f"The relay has as many requests open as {limit} allows.")
         self.require_memory()
 
+    @property
+    def is_full(self) -> bool:
+        return self.held + self.held_elsewhere > self._most_held
+
     def require_memory(self) -> None:
-        if self.held + self.held_elsewhere > self._most_held:
+        if self.is_full:
             raise Rejection(503, "too_many_held_bytes", "The relay holds as many bytes as max_held_bytes allows.")

@@ -52,6 +52,10 @@ class Quotas:
         limits = self._limits_of(client) if client else None
         return limits is None or bool(limits.lists(model))
 
+    def restricts_models(self, client: str | None) -> bool:
+        limits = self._limits_of(client) if client else None
+        return limits is not None and bool(limits.models or limits.budget)
+
     def admit(
         self,
         record: Record,

@@ -93,11 +93,11 @@ def last_write(database: Database) -> float:
         return float(connection.value("SELECT MAX(seen_ms) FROM instances") or 0) / 1000
 
 
-def maker_of(database: Database, response_id: str) -> str | None:
-    query = "SELECT upstream FROM requests WHERE response_id = ? ORDER BY id DESC LIMIT 1"
+def origin_of_response(database: Database, response_id: str) -> tuple[str, str | None] | None:
+    """The upstream that made it, and the client that asked."""
+    query = "SELECT upstream, client FROM requests WHERE response_id = ? ORDER BY id DESC LIMIT 1"
     with database.reading() as connection:
-        upstream: str | None = connection.value(query, storable(response_id))
-        return upstream
+        return next(((upstream, client) for upstream, client in connection.rows(query, storable(response_id))), None)
 
 
 def _ids(database: Database, where: Where, ending: str = "") -> list[str]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 _CHARS_PER_TOKEN = 4
 _MOST = 2**31 - 1
-_STRIDE = 4096
-_ENCODED_MEDIA = re.compile(rb"[\w+/-]{160}")
+_TOKENS_PER_MEDIUM = 1000
+_MEDIA = (re.compile(rb';base64,[^"]{256,}+'), re.compile(rb'"data": ?"[^" ]{256,}+'))  # each is quick to search for
 
 
 class Usage(NamedTuple):
@@ -34,9 +34,6 @@ def tokens_in(characters: int) -> int:
 
 
 def prompt_tokens(body: bytes) -> int:
-    """A guess from a request's size. Samples find base64 media, which is not billed by the character."""
-    size = len(body)
-    for position in range(_STRIDE, size - _STRIDE, _STRIDE):
-        if _ENCODED_MEDIA.match(body, position):
-            size -= _STRIDE
-    return tokens_in(size)
+    """A guess from a request's size. Base64 media is not billed by the character."""
+    media = [found.end() - found.start() for pattern in _MEDIA for found in pattern.finditer(body)]
+    return tokens_in(max(0, len(body) - sum(media))) + _TOKENS_PER_MEDIUM * len(media)

@@ -3,64 +3,42 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from relay.accounting.record import Record
-from relay.core.dialect import Dialect
-from relay.core.verdict import BUG, CANCELLED, SHUTDOWN, Rejection, Verdict
-from relay.exchange.client import Client
-from relay.exchange.dialling import HttpError
-from relay.exchange.failures import failure
-from relay.gateway import Gateway
-from relay.gateway.admission import OpenRequest
-from relay.telemetry import logs
-from relay.upstream.headers import ClientHeaders
+from relay.core.verdict import SHUTDOWN, Outcome, Rejection, Verdict
+from relay.exchange.driver import Exchange, verdict_of
+from relay.exchange.failures import HttpError, error_response
+from relay.model.dialect import Dialect
 
 
-class ClientLeft(Exception):
-    pass
-
-
-def identify(gateway: Gateway, caller: ClientHeaders, record: Record) -> None:
-    if traceparent := caller.traceparent:
+def identify(exchange: Exchange) -> None:
+    access, headers, record = exchange.gateway.access, exchange.headers, exchange.record
+    if traceparent := headers.traceparent:
         record.traceparent, record.trace_id = traceparent, traceparent[3:35].decode()
-    if caller.has_looped:
+    if headers.has_looped:
         raise Rejection(508, "loop_detected", "This request has already been through this relay. Check base_url.")
-    record.client = gateway.access.client(caller)
+    record.client = access.client(headers)
+    if access.has_keys:
+        headers.withhold(access.is_relay_key)
 
 
-async def handle_request(
-    gateway: Gateway,
-    caller: ClientHeaders,
-    record: Record,
-    dialect: Dialect,
-    client: Client,
-    serve: Callable[[OpenRequest], Awaitable[Verdict]],
-) -> None:
+async def handle_request(exchange: Exchange, dialect: Dialect, serve: Callable[[], Awaitable[Verdict]]) -> None:
     """`serve` tells the client of its own verdict. Whatever it raises instead is told here."""
-    ticket, verdict, untold = None, SHUTDOWN, True
-    headers = []
+    gateway, record, client = exchange.gateway, exchange.record, exchange.client
+    request, verdict = None, SHUTDOWN
     try:
-        identify(gateway, caller, record)
-        ticket = gateway.admission.admit(files=1 if record.transport == "websocket" else 2)
-        client.watch(ticket.interrupt)
-        verdict, untold = await serve(ticket), False
-    except Rejection as rejection:
-        verdict, headers = rejection.verdict, rejection.headers
-    except ClientLeft:
-        verdict = CANCELLED
-    except asyncio.CancelledError as cancellation:
-        if ticket is None:
-            raise
-        verdict = ticket.cause(cancellation)
-    except Exception as error:
-        logs.bug(record.id, error)
-        verdict = BUG
+        identify(exchange)
+        request = exchange.open_request = gateway.admission.admit(files=1 if record.transport == "websocket" else 2)
+        client.watch(request.interrupt)
+        verdict = await serve()
+    except (asyncio.CancelledError, Exception) as error:
+        verdict = verdict_of(error, request, record)
+        if client.started:
+            client.abort()
+        elif verdict.outcome is not Outcome.CANCELLED:
+            headers = HttpError(error.headers) if isinstance(error, Rejection) else None
+            client.fail(error_response(dialect, verdict, record.id, headers))
     finally:
         client.watch(None)
-        if ticket is not None:
-            ticket.close()
-        if untold and client.started:
-            client.abort()
-        elif untold and verdict is not CANCELLED:
-            client.fail(failure(dialect, verdict, record.id, HttpError(verdict.status, headers, None)))
+        if request is not None:
+            request.close()
         record.http_status = client.status
         gateway.request_log.close(record, verdict)

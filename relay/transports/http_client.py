@@ -2,91 +2,82 @@
 
 from collections.abc import Callable
 
-from starlette.types import Message, Scope, Send
+from starlette.types import Scope, Send
 
-from relay.exchange.client import Client, Failed
-from relay.transports.uvicorn_adapter import SCOPE_KEY, ClientConnection
+from relay.exchange.client import ClientWriter, ErrorResponse
+from relay.gateway.admission import Admission
+from relay.transports.uvicorn_adapter import Response
 from relay.upstream.connection import Headers
 from relay.wire import sse
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
+_COPIED_BELOW = 2**14
 
 
-class HttpClient(Client):
+class HttpClient(ClientWriter):
     takes_done = True
+    _is_chunking = False  # the head has gone, and the body is not over
 
-    def __init__(self, scope: Scope, send: Send, request_id: str) -> None:
-        self._connection: ClientConnection = scope[SCOPE_KEY]
-        self._transport, self._flow = self._connection.transport, self._connection.flow
-        self._send = send
+    def __init__(self, scope: Scope, send: Send, request_id: str, admission: Admission) -> None:
+        self.response = response = Response(scope, send)
+        self._connection, self._admission = response.connection, admission
+        self._write = response.connection.transport.write
         self._id_header = (b"x-relay-request-id", request_id.encode())
-        self._last_body: bytes | None = None  # what `finish` has to send
 
-    @property
-    def has_whole_request(self) -> bool:
-        cycle = self._connection.cycle
-        return cycle.send == self._send and not cycle.more_body
-
-    def keep_listening(self) -> None:
-        """uvicorn stops reading behind a large body, and would then not see the client leave."""
-        if not self._connection.pipeline:
-            self._flow.resume_reading()
-
-    def be_patient_for(self, seconds: float) -> None:
+    def drop_if_idle_for(self, seconds: float) -> None:
         self._connection.patience = seconds
 
     def watch(self, on_lost: Callable[[], None] | None) -> None:
-        self._connection.watch(on_lost)
+        if not self.response.is_over:
+            self._connection.watch(on_lost)
 
-    def start(self, headers: Headers) -> None:
+    def start(self, status: int, headers: Headers, *, has_length: bool = False) -> None:
+        self.response.begin(status, [*headers, self._id_header], has_length=has_length, close=status == 408)
+        self.status, self.started = status, True
+
+    def start_stream(self, headers: Headers) -> None:
         if not self.started:
-            if not any(name == b"content-type" and b"event-stream" in value for name, value in headers):
+            if b"event-stream" not in dict(headers).get(b"content-type", b""):
                 headers = [pair for pair in headers if pair[0] not in (b"content-type", b"cache-control")]
                 headers += _STREAM_HEADERS
-            self.send_head(200, [*headers, (b"x-accel-buffering", b"no")])
+            self.start(200, [*headers, (b"x-accel-buffering", b"no")])
 
-    def write(self, frames: list[bytes]) -> bool:
-        data = frames[0] if len(frames) == 1 else b"".join(frames)
-        if not self._transport.is_closing():
-            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-        return not self._flow.write_paused
+    def write(self, data: bytes, last: bool = False) -> bool:
+        connection = self._connection
+        if self._is_chunking and not (last or connection.lost) and 0 < len(data) < _COPIED_BELOW:
+            try:
+                self._write(b"%x\r\n%b\r\n" % (len(data), data))
+            except RuntimeError:  # it is closing, and the connection is about to say so
+                return True
+        else:
+            self.response.write(data, last)
+            self._is_chunking = self.response.is_chunked and not self.response.is_over
+        if connection.is_congested:
+            connection.count_backlog(self._admission, len(data))
+            return False
+        return True
 
-    def show_life(self, no_op: bytes | None) -> None:
-        self.start([])
-        if not self._flow.write_paused:
-            self.write([no_op or sse.COMMENT])
+    def send_keepalive(self, no_op: bytes | None) -> None:
+        self.start_stream([])
+        if not self._connection.is_congested:
+            self.write(no_op or sse.COMMENT)
 
-    async def drain(self) -> None:
-        if self._flow.write_paused:
-            await self._flow.drain()
+    def when_drained(self, callback: Callable[[], None]) -> None:
+        self._connection.on_drained = callback
 
     def answer(self, status: int, headers: Headers, document: bytes) -> None:
-        self.send_head(status, [*headers, (b"content-length", b"%d" % len(document))])
-        self._last_body = document
+        self.start(status, [*headers, (b"content-length", b"%d" % len(document))], has_length=True)
+        self.write(document, last=True)
 
-    def fail(self, failed: Failed) -> None:
-        too_slow = [(b"connection", b"close")] if failed.status == 408 else []
-        self.answer(failed.status, failed.headers + too_slow, failed.body)
+    def fail(self, response: ErrorResponse) -> None:
+        self.answer(response.status, response.headers, response.body)
 
     def abort(self) -> None:
-        """What was written still arrives, and then the body breaks off."""
-        self._last_body = None
-        self._connection.cycle.disconnected = True
-        self._transport.close()
+        self._is_chunking = False
+        if not self.response.is_over:
+            self.response.abort()
 
-    def send_head(self, status: int, headers: Headers) -> None:
-        self._send_now({"type": "http.response.start", "status": status, "headers": [*headers, self._id_header]})
-        self.status, self.started, self._last_body = status, True, b""
-
-    async def send_body(self, data: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": True})
-
-    async def finish(self) -> None:
-        if self._last_body is not None:
-            await self._send({"type": "http.response.body", "body": self._last_body})
-
-    def _send_now(self, message: Message) -> None:
-        """uvicorn's `send` waits only for a full buffer, and a request begins with a drained one."""
-        sending = self._send(message).__await__()
-        for _ in sending:
-            raise RuntimeError("the connection was not ready for a response")
+    def finish(self) -> None:
+        """Ends a body that is still open. A client that has left gets nothing."""
+        if not self.response.is_over:
+            self.write(b"", last=True) if self.started else self.abort()

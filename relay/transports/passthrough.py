@@ -1,208 +1,190 @@
-"""Any other /v1 path: streamed both ways, unread, with a row."""
+"""Any other /v1 path: routed, retried and metered as a tracked request is, with its answer passed on unread."""
 
-import asyncio
 import re
 from time import monotonic
-from urllib.parse import unquote_to_bytes
+from urllib.parse import parse_qs, quote, unquote_to_bytes
 
+import anyio.to_thread
 from starlette.types import Receive, Scope, Send
 
 from relay import dialects
-from relay.accounting.record import Record
-from relay.core.limits import REQUEST_BYTES
-from relay.core.verdict import CANCELLED, PASSED, Cut, Rejection, Verdict, truncated
-from relay.exchange import dialling
-from relay.exchange.failures import failure
-from relay.exchange.turn import model_for_the_row, read_object
+from relay.accounting.record import AttemptRecord, Record
+from relay.core.recovery import NextAttempt
+from relay.core.verdict import PASSED, Outcome, Rejection, Verdict
+from relay.exchange.attempt import Attempt, Outgoing
+from relay.exchange.copying_attempt import CopyingAttempt, Meter
+from relay.exchange.driver import Driver, Exchange
+from relay.exchange.failures import error_response
+from relay.exchange.turn import IN_A_THREAD_ABOVE, route_of
 from relay.gateway import Gateway
-from relay.gateway.admission import OpenRequest
-from relay.transports import models
-from relay.transports.body import pieces, read_whole, stated_length
+from relay.model.dialect import Dialect
+from relay.model.usage import prompt_tokens
 from relay.transports.handling import handle_request
 from relay.transports.http_client import HttpClient
+from relay.transports.other_bodies import Payload, read_payload
 from relay.upstream import headers
-from relay.upstream.connection import End, Response
 from relay.upstream.headers import ClientHeaders
-from relay.upstream.pool import Unreachable
-from relay.upstream.routing import Target
+from relay.upstream.routing import Route, Target
 from relay.wire import jsonx
+from relay.wire.codings import CompressibleBody
 
-_KEPT_FOR_A_REDIAL = 2**20
-_STORED_RESPONSE = re.compile(r"/v1/responses/(?!compact$|input_tokens$)([^/]+)")
-
-
-async def serve(gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
-    passage = _Passage(gateway, scope, receive, send)
-    await passage.client.drain()
-    await handle_request(gateway, passage.caller, passage.record, passage.dialect, passage.client, passage.run)
-    await passage.client.finish()
-
-
-def _escapes(path: bytes) -> bool:
-    """Upstreams differ in how often they decode a path and in what they take for a separator."""
-    for _ in range(3):
-        path = unquote_to_bytes(path)
-    return b"%25" in path or any(part.partition(b";")[0].strip() == b".." for part in re.split(rb"[/\\]", path))
+_STORED_RESPONSE = re.compile(r"/responses/(?!compact$|input_tokens$)([^/]+)")
+_COUNTING = {"/messages/count_tokens": "messages", "/responses/input_tokens": "responses"}
+_OF_A_DIALECT = {**_COUNTING, "/responses/compact": "responses"}
+_LEAVES_NOTHING = re.compile(  # at the provider, so that it is safe to repeat
+    r"/(embeddings|moderations|rerank|score|(de)?tokenize|images/\w+|audio/(speech|transcriptions|translations))"
+)
+_COSTS_NOTHING = re.compile(r"/(files|uploads(/.*)?|.*/cancel)")
+_TAKES_GZIP = re.compile(rb"gzip(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))")
 
 
-class _Passage:
-    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
-        self._gateway, self._scope, self._receive = gateway, scope, receive
-        self.caller = ClientHeaders(scope["headers"])
-        self._masker = self.caller.masker(gateway.masker)
-        self.record = Record(
-            "other", "passthrough", self._masker.text(scope["raw_path"][:1024].decode("latin-1"))[:256]
+async def serve(gateway: Gateway, path: str, model: str, scope: Scope, receive: Receive, send: Send) -> None:
+    """`path` is what follows /v1, as the client spelled it. `model` is one that the path names."""
+    record = Record("other", "passthrough", "")
+    client = HttpClient(scope, send, record.id, gateway.admission)
+    exchange = Exchange(gateway, ClientHeaders(scope["headers"]), record, client)
+    record.path = exchange.masker.text(f"/v1{path[:1024]}")[:256]
+    call = _Call(exchange, client, scope, path)
+    await handle_request(exchange, call.dialect, lambda: call.run(model, receive))
+    client.finish()
+
+
+class _Call:
+    """What is asked, and where it may go."""
+
+    def __init__(self, exchange: Exchange, client: HttpClient, scope: Scope, path: str) -> None:
+        self._exchange, self.client = exchange, client
+        self.method: str = scope["method"]
+        self.path, self.query = path, scope["query_string"]
+        decoded = path.encode("latin-1")
+        for _ in range(3):  # upstreams differ in how often they decode a path, and in what they take for a separator
+            decoded = unquote_to_bytes(decoded)
+        parts = re.split(rb"[/\\]", decoded)
+        self._escapes = b"%25" in decoded or any(part.partition(b";")[0].strip() == b".." for part in parts)
+        self.plain_path = "/" + b"/".join(part for part in parts if part not in (b"", b".")).decode(errors="replace")
+        self.dialect: Dialect = dialects.MESSAGES if self.plain_path.startswith("/messages") else dialects.CHAT
+        self.only_reads = self.method in ("GET", "HEAD", "OPTIONS")
+        self.spends = self.method == "POST" and not (
+            self.plain_path in _COUNTING or _COSTS_NOTHING.fullmatch(self.plain_path)
         )
-        self.client = HttpClient(scope, send, self.record.id)
-        self.dialect = dialects.MESSAGES if scope["path"].startswith("/v1/messages") else dialects.CHAT
-        self._policy = gateway.config.policy
-        self._body: bytes | None = None  # None while it is the client's to stream
-        self._response: Response | None = None
-        self._upload: asyncio.Task[Exception | None] | None = None
+        self.model = self.described_model = ""
+        self.is_search = False  # for whichever upstream has the thing that it names
 
-    async def run(self, ticket: OpenRequest) -> Verdict:
-        gateway, scope = self._gateway, self._scope
-        if _escapes(scope["raw_path"]) or not scope["raw_path"].startswith(b"/v1/"):
+    async def run(self, model_in_path: str, receive: Receive) -> Verdict:
+        exchange, gateway = self._exchange, self._exchange.gateway
+        if self._escapes:
             raise Rejection(400, "invalid_path", "The path would leave the upstream's base_url.")
-        if not gateway.routing.is_trivial and scope["method"] == "GET" and scope["path"].rstrip("/") == "/v1/models":
-            return await models.serve(gateway, self.caller, self._masker, self.record, self.client)
-        targets, searching = await self._choose(ticket)
-        body = self._body or b""
-        model = jsonx.string(jsonx.loads_object(body).get("model")) if self.record.client else ""
-        self.record.model = self.record.model or model_for_the_row(model, self._masker)
-        spends = scope["method"] not in ("GET", "HEAD", "DELETE")
-        gateway.quotas.admit(self.record, model or None, targets, input_tokens=len(body) // 4, spends=spends)
-        gateway.request_log.open(self.record)
-        for number, target in enumerate(targets, 1):
-            verdict = await self._try(ticket, target, last=number == len(targets), searching=searching)
-            if self.client.started:
-                break
-        return verdict
+        is_restricted = gateway.quotas.restricts_models(exchange.record.client)
+        if self.method == "GET" and self.plain_path == "/models" and (is_restricted or not gateway.routing.is_trivial):
+            from relay.transports import models  # it needs httpx, which is large
 
-    async def _choose(self, ticket: OpenRequest) -> tuple[list[Target], bool]:
-        """The targets in order, and whether to ask each until one knows the thing asked for."""
-        gateway, caller, routing = self._gateway, self.caller, self._gateway.routing
-        length = stated_length(caller) if b"transfer-encoding" not in caller.named else REQUEST_BYTES + 1
-        routable = not routing.is_trivial and b"json" in caller.named.get(b"content-type", b"")
-        kept_up_to = 0 if b"content-encoding" in caller.named else REQUEST_BYTES if routable else _KEPT_FOR_A_REDIAL
-        if not length:
-            self._body = b""
-        elif length <= kept_up_to:
-            self._body = await read_whole(gateway, ticket, caller, self.client, self._receive)
-            ticket.hold(len(self._body))
-        if len(routing.upstreams) > 1 and (stored := _STORED_RESPONSE.match(self._scope["path"])):
-            maker = await gateway.maker_of(stored[1])
-            return ([Target(maker)], False) if maker else (routing.default.targets, self._body is not None)
-        if routable and self._body and (model := jsonx.string(jsonx.loads_object(self._body).get("model"))):
-            self.record.model = model_for_the_row(model, self._masker)
-            if route := routing.route_for(model):
-                self.record.route, self._policy = route.name, route.policy
-                return gateway.health.order(route, caller, monotonic()), False
-        return routing.default.targets[:1], False
-
-    async def _try(self, ticket: OpenRequest, target: Target, *, last: bool, searching: bool) -> Verdict:
-        """Tells the client, unless another target should be asked: one that was not reached, or has no such id."""
-        record, name = self.record, target.upstream.name
-        attempt = record.begin_attempt(name, target.model or record.model, "failover" if record.attempts else "first")
-        verdict, theirs, move_on = CANCELLED, None, False
+            gateway.quotas.admit(exchange.record, None, (), spends=False)
+            return await models.serve(exchange)
+        payload = await read_payload(
+            exchange, self.client, receive, must_route=is_restricted or gateway.routing.has_routes
+        )
         try:
-            response = await self._ask(target)
-            attempt.provider_request_id = headers.provider_request_id(response, self._masker)
-            if not response.status:
-                verdict = dialling.hung_up(name, response)
-            elif response.status < 400:
-                verdict = await self._pass_on(response)
-            else:
-                verdict, theirs = await dialling.read_error(response, self._policy.terminal_grace, self._masker)
-                move_on = searching and response.status in (400, 401, 403, 404)
-        except Unreachable as cause:
-            verdict, move_on = dialling.unreachable(name, cause), True
-        except TimeoutError:
-            verdict = truncated(Cut.STALL)
-        except asyncio.CancelledError as cancellation:
-            verdict = ticket.cause(cancellation)
-            raise
+            if self.plain_path.startswith("/models/"):
+                self.described_model = self.plain_path.removeprefix("/models/")
+            in_query = parse_qs(self.query.decode("latin-1")).get("model", [""])[-1]
+            self.model = model_in_path or payload.model or self.described_model or in_query
+            route = route_of(exchange, self.model) if self.model else gateway.routing.default
+            targets = await self._targets(route, payload)
+            tokens = len(payload.text) // 4
+            gateway.quotas.admit(exchange.record, self.model or None, targets, input_tokens=tokens, spends=self.spends)
+            if not targets:
+                return await self._answer_locally(payload)
+            self.client.drop_if_idle_for(route.policy.idle_timeout)
+            return await Passthrough(exchange, self, payload, route, targets).run()
         finally:
-            attempt.verdict, attempt.ended = verdict, monotonic()
-            if self._upload is not None:
-                self._upload.cancel()
-            if self._response is not None:
-                self._response.close()
+            payload.close()
+
+    async def _targets(self, route: Route, payload: Payload) -> list[Target]:
+        gateway, client, targets = self._exchange.gateway, self._exchange.record.client, route.targets
+        stored = _STORED_RESPONSE.match(self.plain_path)
+        if (response_id := stored[1] if stored else payload.previous_id) and (
+            client or len(gateway.routing.upstreams) > 1
+        ):
+            if maker := await gateway.stored_responses.upstream_of(response_id, client):
+                return gateway.routing.only(maker, targets)
+            if stored and not self.model:
+                self.is_search = True
+                return targets
+        if dialect := _OF_A_DIALECT.get(self.plain_path):
+            targets = [each for each in targets if each.upstream.speaks(dialect)]
+        return targets if self.model else targets[:1]
+
+    async def _answer_locally(self, payload: Payload) -> Verdict:
+        """No target speaks the dialect that this path belongs to."""
+        if self.plain_path not in _COUNTING:
+            raise Rejection(400, "untranslatable", f"No upstream for this model serves /v1{self.plain_path}.")
+        count = {"input_tokens": await anyio.to_thread.run_sync(prompt_tokens, bytes(payload.text))}
+        kind = {"object": "response.input_tokens"} if self.dialect is not dialects.MESSAGES else {}
+        self.client.answer(200, [(b"content-type", b"application/json")], jsonx.dumps(kind | count))
+        return PASSED
+
+
+class Passthrough(Driver):
+    def __init__(self, exchange: Exchange, call: _Call, payload: Payload, route: Route, targets: list[Target]) -> None:
+        super().__init__(exchange, route, targets, payload.text)
+        self._call, self._payload = call, payload
+        is_stateless = call.plain_path in _OF_A_DIALECT or _LEAVES_NOTHING.fullmatch(call.plain_path)
+        self._is_safe_to_repeat = bool(call.only_reads or is_stateless)
+
+    def start_response(self, attempt: Attempt) -> None:
+        sent = headers.returned(attempt.status, attempt.headers, self.masker, same_body=True)
+        named = dict(sent)
+        if b"event-stream" in named.get(b"content-type", b""):
+            sent = headers.replaced(sent, b"x-accel-buffering", b"no")
+        self._call.client.start(attempt.status, sent, has_length=b"content-length" in named)
+        self._record.first_output = monotonic()
+
+    async def _attempt(self, index: int, record: AttemptRecord) -> Attempt:
+        call, payload, target = self._call, self._payload, self._picker.targets[index]
+        model, path = target.model or call.model, call.path
+        if call.described_model and model != call.described_model:
+            path = f"/models/{quote(model)}"
+        named = model if payload.model else ""
+        if len(payload.text) > IN_A_THREAD_ABOVE:
+            body = await anyio.to_thread.run_sync(payload.naming, named)
+        else:
+            body = payload.naming(named)
+        sent = target.upstream.headers_for(self._headers_for(record), path)
+        framing = self._framing(len(body) if isinstance(body, CompressibleBody) else body.length)
+        head = target.upstream.request_head(
+            call.method.encode(), path, self._headers.query(call.query), model, sent, framing
+        )
+        outgoing = Outgoing(head, body, is_fresh=not (payload.can_repeat and self._is_safe_to_repeat))
+        meter = Meter(payload.fields, counts_images=call.plain_path.startswith("/images/")) if call.spends else None
+        return CopyingAttempt(self, index, target.upstream, record, outgoing, meter)
+
+    def _after_failure(self, attempt: Attempt) -> NextAttempt | None:
+        self._told, verdict = attempt, attempt.record.verdict
+        if self.client.started or (attempt.sent_at is not None and not self._payload.can_repeat):
+            return None
+        if self._call.is_search and attempt.status in (400, 401, 403, 404):
+            tried = len(self._picker.past)
+            return NextAttempt(tried) if tried < len(self._picker.targets) and tried == attempt.index + 1 else None
+        was_turned_away = attempt.sent_at is None or (
+            verdict is not None and verdict.status in (401, 402, 403, 404, 429)
+        )
+        return self._next() if self._is_safe_to_repeat or was_turned_away else None
+
+    def _send_failure(self, verdict: Verdict) -> None:
         if self.client.started:
-            if not verdict.answered:
-                self.client.abort()
-        elif last or not move_on:
-            self.client.fail(failure(self.dialect, verdict, record.id, theirs))
-        return verdict
+            self.client.abort()
+        elif verdict.outcome is not Outcome.CANCELLED:
+            theirs = self._told.http_error if self._told and self._told.record.verdict is verdict else None
+            self.client.fail(error_response(self._call.dialect, verdict, self._record.id, theirs))
 
-    async def _ask(self, target: Target) -> Response:
-        scope, upstream, policy, body = self._scope, target.upstream, self._policy, self._body
-        if body and target.model:
-            body = jsonx.dumps(read_object(body, exact=True) | {"model": target.model})
-        method, query = scope["method"].encode(), scope["query_string"]
-        path = scope["raw_path"][3:] + (b"?" + query if query else b"")
-        head = upstream.request_head(method, path, self.caller, self._framing(body))
-        fresh = body is None  # a streamed body cannot be sent again
-        while True:
-            response = self._response = await self._gateway.pool.open(
-                upstream.origin, policy.connect_timeout, bodiless=method == b"HEAD", fresh=fresh
-            )
-            if body is None:
-                self._upload = asyncio.create_task(self._send_upload(response, head))
-            else:
-                response.send(head, body)
-            while not (response.status or response.end):
-                await self._wait(response, policy.progress_timeout)
-            if not dialling.is_stale(response):
-                return response
-            response.close()
-            fresh = True
-
-    async def _send_upload(self, response: Response, head: bytes) -> Exception | None:
-        """Runs beside the reading of the response, which may begin before the upload ends."""
-        body = pieces(self._receive, self._gateway.config.limits.request_timeout)
-        try:
-            await response.upload(head, body, self._policy.idle_timeout, chunked=stated_length(self.caller) is None)
-            self.client.keep_listening()
-        except Exception as error:
-            return error
-        finally:
-            response.wake()
-        return None
-
-    async def _wait(self, response: Response, patience: float) -> None:
-        upload = self._upload
-        if upload is not None and upload.done() and (error := upload.result()):
-            raise error
-        async with asyncio.timeout(patience if upload is None or upload.done() else None):  # an upload has its own
-            await response.wait()
-
-    def _framing(self, body: bytes | None) -> bytes:
-        named = self.caller.named
+    def _framing(self, length: int | None) -> bytes:
         # An error's body has to be readable here, to be masked.
-        takes_gzip = re.search(rb"gzip(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))", named.get(b"accept-encoding", b""))
+        takes_gzip = _TAKES_GZIP.search(self._headers.named.get(b"accept-encoding", b""))
         lines = [b"accept-encoding: gzip" if takes_gzip else b"accept-encoding: identity"]
-        length = stated_length(self.caller) if body is None else len(body)
         if length is None:
             lines.append(b"transfer-encoding: chunked")
-        elif length or self._scope["method"] not in ("GET", "HEAD"):
+        elif length or not self._call.only_reads:
             lines.append(b"content-length: %d" % length)
-        if coding := named.get(b"content-encoding"):
-            lines.append(b"content-encoding: " + coding)
+        if self._payload.coding:
+            lines.append(b"content-encoding: " + self._payload.coding)
         return b"".join(line + b"\r\n" for line in lines)
-
-    async def _pass_on(self, response: Response) -> Verdict:
-        sent = headers.returned(response, self._masker, same_body=True)
-        if b"event-stream" in (response.header(b"content-type") or b""):
-            sent = headers.replaced(sent, b"x-accel-buffering", b"no")
-        self.client.be_patient_for(self._policy.idle_timeout)
-        self.client.send_head(response.status, sent)
-        self.record.first_output = self.record.attempts[-1].first_output = monotonic()
-        self._body = b""
-        while True:
-            if data := response.take():
-                await self.client.send_body(data)
-            elif response.end is not None:
-                return PASSED if response.end is End.WHOLE else truncated(Cut.RESET)
-            else:
-                await self._wait(response, self._policy.idle_timeout)

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 
-from relay.exchange.client import Client, Failed
+from relay.exchange.client import ClientWriter, ErrorResponse
+from relay.gateway.admission import Admission
 from relay.transports.uvicorn_adapter import SocketConnection
 from relay.upstream.connection import Headers
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json
+from relay.wire.raw_body import RawBody
 
 
-class SocketClient(Client):
+class SocketClient(ClientWriter):
     status = 101
 
-    def __init__(self, connection: SocketConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: SocketConnection, admission: Admission) -> None:
+        self._connection, self._admission = connection, admission
         self._on_lost: Callable[[], None] | None = None
-        self.lane: str | None = None
-        self.last_frame = b""
+        self._framer = sse.Framer()
+        self.stream_id: str | None = None
         self.gone = False
 
     def leave(self) -> None:
@@ -27,36 +29,41 @@ class SocketClient(Client):
     def watch(self, on_lost: Callable[[], None] | None) -> None:
         self._on_lost = on_lost
 
-    def start(self, headers: Headers) -> None:
+    def start_stream(self, headers: Headers) -> None:
         self.started = True
 
-    def write(self, frames: list[bytes]) -> bool:
-        events = []
-        for frame in frames:
-            data = sse.fields(frame)[1]
-            if data and data.lstrip()[:1] == b"{":  # not a comment, nor [DONE]
-                self.last_frame = frame
-                events.append(data)
-        self._send(events)
-        return self._connection.writable.is_set()
+    def write(self, data: bytes, last: bool = False) -> bool:
+        payloads = (sse.fields(frame)[1] for frame in self._framer.feed(data))
+        return self._send([each for each in payloads if each and each.lstrip()[:1] == b"{"])  # no comment, nor [DONE]
 
-    def show_life(self, no_op: bytes | None) -> None:
-        if no_op and self._connection.writable.is_set():  # otherwise the server's pings do
-            self.write([no_op])
+    def send_keepalive(self, no_op: bytes | None) -> None:
+        if no_op and not self._connection.is_congested:  # otherwise the server's pings do
+            self.write(no_op)
 
-    async def drain(self) -> None:
-        await self._connection.writable.wait()
+    def when_drained(self, callback: Callable[[], None]) -> None:
+        earlier = self._connection.on_drained  # of a turn with another stream id
 
-    def fail(self, failed: Failed) -> None:
-        error: Json = {"type": "error", "status": failed.status, "error": failed.error}
-        if wait := dict(failed.headers).get(b"retry-after"):
+        def both() -> None:
+            if earlier is not None and earlier != callback:
+                earlier()
+            callback()
+
+        self._connection.on_drained = both
+
+    def fail(self, response: ErrorResponse) -> None:
+        error: Json = {"type": "error", "status": response.status, "error": response.error}
+        if wait := dict(response.headers).get(b"retry-after"):
             error["headers"] = {"retry-after": wait.decode("latin-1")}
         self._send([jsonx.dumps(error)])
 
     def abort(self) -> None:
         self._connection.transport.close()  # with no closing frame, which a client could take for success
 
-    def _send(self, events: list[bytes]) -> None:
-        if self.lane is not None:
-            events = [jsonx.dumps(jsonx.loads_exact(data) | {"stream_id": self.lane}) for data in events]
-        self._connection.send_texts(events)
+    def _send(self, events: list[bytes]) -> bool:
+        if self.stream_id is not None:
+            events = [RawBody(data).plus({"stream_id": self.stream_id}) for data in events]
+        connection = self._connection
+        connection.send_texts(events)
+        if connection.is_congested:
+            connection.count_backlog(self._admission, sum(map(len, events)))
+        return not connection.is_congested

@@ -1,7 +1,8 @@
-"""Client connections: what ASGI does not tell an application, and dropping clients that hold one idly."""
+"""All that the relay needs of uvicorn's internals, for what ASGI does not tell an application or does too slowly."""
 
 import asyncio
 import fcntl
+import socket
 import struct
 import sys
 import termios
@@ -10,20 +11,57 @@ from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Scope, Send
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame, Opcode
+from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import OPEN
+
+from relay.gateway.admission import Admission, Holding
 
 SCOPE_KEY = "relay.connection"
 _MOST_HEAD_BYTES = 2**18
+_LARGE_MESSAGE = 2**16
 
 
-class ClientConnection(HttpToolsProtocol):
+class _Backlog(asyncio.Protocol):
+    """What a client has not yet read counts as held, also after its request is over."""
+
+    transport: asyncio.Transport
+    is_congested = False
+    backlog: Holding | None = None
+    on_drained: Callable[[], None] | None = None
+    patience: float | None = None  # the route's idle_timeout
+
+    def count_backlog(self, admission: Admission, written: int) -> None:
+        """The transport keeps all of a write until the last of it has gone."""
+        self.backlog = self.backlog or Holding(admission)
+        self.backlog.hold(max(written, self.transport.get_write_buffer_size()))
+
+    def pause_writing(self) -> None:
+        self.is_congested = True
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self.is_congested = False
+        super().resume_writing()
+        if self.backlog is not None:
+            self.backlog.hold(0)
+        on_drained, self.on_drained = self.on_drained, None
+        if on_drained is not None:
+            on_drained()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.is_congested, self.on_drained = False, None
+        if self.backlog is not None:
+            self.backlog.hold(0)
+
+
+class ClientConnection(_Backlog, HttpToolsProtocol):
     """Hands itself to the application, which can then write and hear of a disconnect with no task of its own."""
 
     on_lost: Callable[[], None] | None = None
-    patience: float | None = None  # the route's idle_timeout
     lost = False
     owed_since: float | None = None  # the client has yet to finish something that nobody is reading
     _head_bytes: int | None = None
@@ -88,12 +126,121 @@ class ClientConnection(HttpToolsProtocol):
             on_lost()
 
 
-class SocketConnection(WebSocketsSansIOProtocol):
+class Response:
+    """One response on a connection, written straight to the socket: ASGI's `send` would wake a task for each token."""
+
+    __slots__ = ("_cycle", "_head", "connection", "is_chunked", "is_over")
+
+    def __init__(self, scope: Scope, send: Send) -> None:
+        self.connection: ClientConnection = scope[SCOPE_KEY]
+        self._cycle: RequestResponseCycle = send.__self__  # type: ignore[attr-defined]
+        self._head = b""  # it goes with the first of the body
+        self.is_chunked = self.is_over = False
+
+    def whole_request_body(self) -> bytes | None:
+        """If it has all arrived, and none has been read."""
+        cycle = self._cycle
+        if cycle.more_body:
+            return None
+        body, cycle.body = bytes(cycle.body), bytearray()
+        return body
+
+    def keep_listening(self) -> None:
+        """uvicorn stops reading behind a large body, and would then not see the client leave."""
+        if not self.connection.pipeline:
+            self.connection.flow.resume_reading()
+
+    def begin(self, status: int, headers: list[tuple[bytes, bytes]], *, has_length: bool, close: bool = False) -> None:
+        cycle = self._cycle
+        has_body = cycle.scope["method"] != "HEAD" and status not in (204, 304)
+        self.is_chunked = has_body and not has_length and cycle.scope["http_version"] != "1.0"
+        cycle.response_started, cycle.waiting_for_100_continue = True, False
+        cycle.keep_alive &= not close
+        self._head = b"%b%b%b%b\r\n" % (
+            STATUS_LINE[status],
+            b"".join([b"%b: %b\r\n" % pair for pair in headers]),
+            b"transfer-encoding: chunked\r\n" if self.is_chunked else b"",
+            b"" if cycle.keep_alive else b"connection: close\r\n",
+        )
+
+    def write(self, data: bytes, last: bool) -> None:
+        cycle, transport = self._cycle, self.connection.transport
+        if self.is_over or transport.is_closing():
+            return
+        head, self._head = self._head, b""
+        if self.is_chunked:
+            opening, closing = (b"%b%x\r\n" % (head, len(data)), b"\r\n") if data else (head, b"")
+            transport.writelines((opening, data, closing + b"0\r\n\r\n" if last else closing))
+        else:
+            transport.writelines((head, b"" if cycle.scope["method"] == "HEAD" else data))
+        if last:
+            self.is_over = cycle.response_complete = True
+            self.connection.on_lost = self.connection.on_drained = None
+            cycle.message_event.set()
+            if not cycle.keep_alive:
+                transport.close()
+            cycle.on_response()
+
+    def abort(self, *, reset: bool = False) -> None:
+        """What was written still arrives, and then the body breaks off."""
+        self.write(b"", False)
+        transport, self._cycle.disconnected, self.is_over = self.connection.transport, True, True
+        if (reset or self._cycle.scope["http_version"] == "1.0") and not transport.is_closing():  # its bodies end so
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        transport.close()
+
+
+class SocketConnection(_Backlog, WebSocketsSansIOProtocol):
     """Hands itself to the application, which can then write many messages at once, and without waiting."""
+
+    _last_size = 0
+    incoming: Holding | None = None  # the message that is arriving, or the last, which the parser keeps
 
     async def run_asgi(self) -> None:
         self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
         await super().run_asgi()
+
+    def data_received(self, data: bytes) -> None:
+        if (incoming := self.incoming) is not None:
+            incoming.hold(incoming.held + len(data))
+            if incoming.must_go:
+                self.conn.send_close(
+                    CloseCode.TRY_AGAIN_LATER, "The relay holds as many bytes as max_held_bytes allows."
+                )
+                self.transport.write(b"".join(self.conn.data_to_send()))
+                self.transport.close()
+                self.incoming = None
+                incoming.hold(0)
+                return
+        super().data_received(data)
+
+    def handle_text(self, event: Frame) -> None:
+        self.handle_bytes(event)  # as text, it would only have to be encoded again
+
+    def handle_events(self) -> None:
+        super().handle_events()
+        unread = len(self.conn.reader.buffer) + sum(map(len, self.frames))
+        if self.incoming is not None and not unread:
+            self.incoming.hold(self._last_size)
+
+    def send_receive_event_to_app(self) -> None:
+        self._last_size = len(self.frames[-1])
+        super().send_receive_event_to_app()
+        if self._last_size > _LARGE_MESSAGE and self.conn.state is OPEN:
+            self.conn.send_ping(b"")  # the pong takes the message's place in the parser
+            self.transport.write(b"".join(self.conn.data_to_send()))
+
+    def handle_pong(self, event: Frame) -> None:
+        self._last_size = 0
+        super().handle_pong(event)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.conn.parser.close()  # it is in a cycle, with up to a whole message
+        self.conn.reader.discard()
+        self.frames = []
+        if self.incoming is not None:
+            self.incoming.hold(0)
 
     def send_texts(self, messages: list[bytes]) -> None:
         if self.conn.state is OPEN and not self.transport.is_closing():

@@ -1,151 +1,188 @@
-"""Responses over WebSocket: a series of turns, each sent upstream as a streamed POST."""
+"""Responses over WebSocket: a series of turns, each with its own verdict and row."""
 
 import asyncio
-import time
+from dataclasses import dataclass
+from functools import partial
 
+import anyio.to_thread
 from starlette.types import Receive, Scope, Send
 
 from relay.accounting.record import Record
 from relay.core.limits import MIB, REQUEST_BYTES
-from relay.core.verdict import Outcome, Rejection, Verdict
+from relay.core.sender import Sender
+from relay.core.verdict import INTERRUPTED, Outcome, Rejection, Verdict
 from relay.dialects import RESPONSES
-from relay.dialects.responses.witness import ResponsesWitness, blank_response
-from relay.exchange.driver import Exchange
-from relay.exchange.failures import failure
-from relay.exchange.turn import Turn, read_object
+from relay.dialects.responses import input_items
+from relay.dialects.responses.encoder import ResponsesEncoder
+from relay.exchange.driver import ClientLeft, Exchange
+from relay.exchange.failures import HttpError, error_response
+from relay.exchange.socket_attempt import Increment
+from relay.exchange.socket_driver import SocketDriver
+from relay.exchange.turn import IN_A_THREAD_ABOVE, Turn, read_object
+from relay.exchange.turn_driver import targets_for
 from relay.gateway import Gateway
-from relay.gateway.admission import OpenRequest
+from relay.gateway.admission import Holding
+from relay.model.answer import Began, Ended
+from relay.model.usage import Usage
 from relay.transports.body import too_large
-from relay.transports.handling import ClientLeft, handle_request, identify
+from relay.transports.handling import handle_request, identify
 from relay.transports.socket_client import SocketClient
-from relay.transports.socket_context import Context, Conversation
+from relay.transports.socket_context import Context, Conversation, serialised
 from relay.transports.uvicorn_adapter import SCOPE_KEY, SocketConnection
 from relay.upstream.headers import ClientHeaders
+from relay.upstream.websocket import UpstreamSocket
 from relay.wire import jsonx
+from relay.wire.raw_body import REMOVED, RawBody
 
 PATH = "/v1/responses"
 _MOST_TURNS = 32  # running or waiting, on one socket
 _WARMED_UP = Verdict(Outcome.COMPLETED, "warm_up")
+_LITE = "x-openai-internal-codex-responses-lite"  # a socket has it in each turn, where a POST has a header
+_LITE_MARKER = f"ws_request_header_{_LITE.replace('-', '_')}"
 
 
-async def serve(gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+async def serve(gateway: Gateway, path: str, scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
-    caller, record = ClientHeaders(scope["headers"]), Record(RESPONSES.name, "websocket", PATH)
+    headers, record = ClientHeaders(scope["headers"]), Record(RESPONSES.name, "websocket", PATH)
+    connection: SocketConnection = scope.pop(SCOPE_KEY)
     id_header = (b"x-relay-request-id", record.id.encode())
     try:
-        identify(gateway, caller, record)
-        if scope["path"] != PATH:
+        identify(Exchange(gateway, headers, record, SocketClient(connection, gateway.admission)))
+        if path != RESPONSES.path:
             raise Rejection(426, "websocket_not_supported", f"Only {PATH} is served over WebSocket. Use HTTP.")
         gateway.admission.require_room_for_a_socket()
     except Rejection as rejection:
-        failed = failure(RESPONSES, rejection.verdict, record.id)
-        record.http_status = failed.status
+        status, sent, body, _ = error_response(RESPONSES, rejection.verdict, record.id, HttpError(rejection.headers))
+        record.http_status = status
         gateway.request_log.close(record, rejection.verdict)
-        await send(
-            {"type": "websocket.http.response.start", "status": failed.status, "headers": [*failed.headers, id_header]}
-        )
-        await send({"type": "websocket.http.response.body", "body": failed.body})
+        await send({"type": "websocket.http.response.start", "status": status, "headers": [*sent, id_header]})
+        await send({"type": "websocket.http.response.body", "body": body})
         return
-    caller.replace(b"content-type", b"application/json")
-    caller.replace(b"accept", b"text/event-stream")
+    headers = headers.plus(b"content-type", b"application/json").plus(b"accept", b"text/event-stream")
+    connection.incoming = Holding(gateway.admission)
     await send({"type": "websocket.accept", "headers": [id_header]})
     gateway.admission.sockets += 1
     try:
-        await _Socket(gateway, caller, scope["query_string"], scope.pop(SCOPE_KEY)).run(receive)
+        await _Socket(gateway, headers, scope["query_string"], connection).run(receive)
     finally:
         gateway.admission.sockets -= 1
 
 
+@dataclass(eq=False)
+class _OpenTurn:
+    exchange: Exchange
+    client: SocketClient
+    message: bytes  # until it has been read
+    size: int
+    driver: SocketDriver | None = None
+
+
+@dataclass
+class _Read:
+    turn: Turn
+    conversation: Conversation
+    increment: Increment | None
+    generates: bool
+    stores: bool
+
+
 class _Socket:
-    def __init__(self, gateway: Gateway, caller: ClientHeaders, query: bytes, connection: SocketConnection) -> None:
-        self._gateway, self._caller, self._query = gateway, caller, query
-        self._connection = connection
-        self._context = Context(gateway.admission)
-        self._turns: dict[asyncio.Task[None], tuple[SocketClient, int]] = {}
+    def __init__(self, gateway: Gateway, headers: ClientHeaders, query: bytes, connection: SocketConnection) -> None:
+        self._gateway, self._headers, self._query, self._connection = gateway, headers, query, connection
+        self._context = Context(Holding(gateway.admission))
+        self._turns: dict[asyncio.Task[None], _OpenTurn] = {}
+        self._upstream_sockets: dict[str, UpstreamSocket] = {}
 
     async def run(self, receive: Receive) -> None:
         try:
             while (message := await receive())["type"] == "websocket.receive":
-                self._begin((message.pop("text", None) or "").encode() or message.pop("bytes", None) or b"")
-                await asyncio.sleep(0)  # the turn now knows its lane, or has been refused
+                self._take(message.pop("bytes"))
+                await asyncio.sleep(0)  # the turn now knows its stream id, or has been refused
                 if self._connection.transport.get_write_buffer_size() > MIB:
                     await self._connection.writable.wait()  # a client that does not read cannot pile up refusals
         finally:
-            for client, _ in self._turns.values():
-                client.leave()
+            for turn in self._turns.values():
+                turn.client.leave()
             if self._turns:
                 await asyncio.wait(self._turns)
             self._context.clear()
+            for socket in self._upstream_sockets.values():
+                socket.close()
 
-    def _begin(self, message: bytes) -> None:
-        record, client = Record(RESPONSES.name, "websocket", PATH), SocketClient(self._connection)
-        earlier, box = dict(self._turns), [message]
-
-        async def serve(ticket: OpenRequest) -> Verdict:
-            ticket.hold(len(box[0]))
-            self._check(box[0], client, earlier)
-            if before := [task for task, (other, _) in earlier.items() if other.lane == client.lane]:
-                await asyncio.wait(before)
-            earlier.clear()
-            if client.gone:
-                raise ClientLeft
-            return await self._turn(ticket, record, client, box)
-
-        task = asyncio.create_task(handle_request(self._gateway, self._caller, record, RESPONSES, client, serve))
-        self._turns[task] = (client, len(message))
+    def _take(self, message: bytes) -> None:
+        if len(message) < MIB // 16 and (event := jsonx.loads_object(message)).get("type") == "response.interrupt":
+            self._interrupt(jsonx.string(event.get("response_id")))
+            return
+        client = SocketClient(self._connection, self._gateway.admission)
+        exchange = Exchange(self._gateway, self._headers, Record(RESPONSES.name, "websocket", PATH), client)
+        turn = _OpenTurn(exchange, client, message, len(message))
+        task = asyncio.create_task(handle_request(exchange, RESPONSES, partial(self._serve, turn, dict(self._turns))))
+        self._turns[task] = turn
         task.add_done_callback(self._turns.pop)
 
-    def _check(
-        self, message: bytes, client: SocketClient, earlier: dict[asyncio.Task[None], tuple[SocketClient, int]]
-    ) -> None:
-        if len(message) > REQUEST_BYTES:
-            raise too_large()
-        event = read_object(message)
-        client.lane = jsonx.string(event.get("stream_id"))[:256] or None
-        if event.get("type") != "response.create":
-            kind = self._caller.masker(self._gateway.masker).text(jsonx.string(event.get("type"))[:1024])[:64]
-            raise Rejection(400, "unsupported_event", f"The relay takes only response.create events, not {kind!r}.")
-        if len(earlier) >= _MOST_TURNS or len(message) + sum(size for _, size in earlier.values()) > REQUEST_BYTES:
-            raise Rejection(429, "too_many_turns", "This socket has too many unfinished turns. Wait for one to end.")
+    def _interrupt(self, response_id: str) -> None:
+        """One that comes too late changes nothing: its response's terminal is on the way."""
+        for turn in self._turns.values():
+            if turn.driver is not None and response_id in ("", turn.exchange.record.response_id):
+                turn.exchange.open_request.interrupt(INTERRUPTED)
 
-    async def _turn(self, ticket: OpenRequest, record: Record, client: SocketClient, box: list[bytes]) -> Verdict:
-        gateway = self._gateway
-        turn, conversation, generates, stored = self._prepare(box.pop(), record)
-        gateway.quotas.admit(
-            record,
-            turn.model or None,
-            turn.route.targets,
-            input_tokens=turn.prompt_tokens,
-            output_limit=turn.output_limit,
-            spends=generates,
-        )
-        if generates:
-            gateway.request_log.open(record)
-            exchange = Exchange(gateway, ticket, record, turn, client)
-            verdict = await exchange.run()
-            if not verdict.answered:
-                return verdict
-            assert isinstance(exchange.delivery.witness, ResponsesWitness)
-            response = RESPONSES.fold([*exchange.delivery.witness.finished, client.last_frame])
+    async def _serve(self, open_turn: _OpenTurn, earlier: dict[asyncio.Task[None], _OpenTurn]) -> Verdict:
+        exchange, client = open_turn.exchange, open_turn.client
+        exchange.open_request.hold(open_turn.size)
+        event = self._checked(open_turn, list(earlier.values()))
+        if before := [task for task, other in earlier.items() if other.client.stream_id == client.stream_id]:
+            await asyncio.wait(before)
+        earlier.clear()
+        if client.gone:
+            raise ClientLeft
+        if open_turn.size > IN_A_THREAD_ABOVE:
+            read = await anyio.to_thread.run_sync(self._read, exchange, event)
         else:
-            verdict = _WARMED_UP
-            response = blank_response(f"resp_{record.id}", turn.model) | {
-                "status": "completed",
-                "created_at": int(time.time()),
-            }
-            client.write(RESPONSES.unfold(response))
-        self._context.remember(client.lane, conversation, response, stored=stored)
+            read = self._read(exchange, event)
+        del event
+        turn, record, conversation = read.turn, exchange.record, read.conversation
+        targets = await targets_for(exchange, turn, conversation.upstream, spends=read.generates)
+        if read.generates:
+            open_turn.driver = SocketDriver(exchange, turn, targets, self._upstream_sockets, read.increment)
+            verdict, sender = await open_turn.driver.run(), open_turn.driver.sender
+            if read.stores and record.attempts and record.attempts[-1].dialect == RESPONSES.name:
+                conversation = conversation._replace(upstream=record.upstream)
+        else:
+            encoder = partial(RESPONSES.encoder, record.id, turn.model, int(record.started_at), True)
+            verdict, sender = _WARMED_UP, Sender(RESPONSES, encoder)
+            client.write(sender.encode([Began({}), Ended(Usage(), {})]))
+        if verdict.answered or verdict is INTERRUPTED:
+            shown = sender.encoder
+            assert isinstance(shown, ResponsesEncoder)
+            self._context.remember(client.stream_id, shown.response_id, conversation, shown.finished_items())
         return verdict
 
-    def _prepare(self, message: bytes, record: Record) -> tuple[Turn, Conversation, bool, bool]:
-        gateway, request = self._gateway, read_object(message, exact=True)
-        generates = request.get("generate") is not False
-        for socket_only in ("type", "generate", "stream_id"):
-            request.pop(socket_only, None)
-        conversation = self._context.expand(request)
-        body = jsonx.dumps(request | {"stream": True})
-        if len(body) > REQUEST_BYTES:
+    def _checked(self, turn: _OpenTurn, earlier: list[_OpenTurn]) -> RawBody:
+        message, turn.message = turn.message, b""
+        if len(message) > REQUEST_BYTES:
             raise too_large()
-        masker = self._caller.masker(gateway.masker)
-        turn = Turn(RESPONSES, body, self._query, self._caller, masker, gateway.routing, record)
-        return turn, conversation, generates, request.get("store") is not False
+        event = read_object(turn.exchange, message)
+        turn.client.stream_id = jsonx.string(event.get("stream_id"))[:256] or None
+        if event.get("type") != "response.create":
+            kind = turn.exchange.masker.text(jsonx.string(event.get("type"))[:1024])[:64]
+            cause = f"The relay takes only response.create and response.interrupt events, not {kind!r}."
+            raise Rejection(400, "unsupported_event", cause)
+        if len(earlier) >= _MOST_TURNS or turn.size + sum(other.size for other in earlier) > REQUEST_BYTES:
+            raise Rejection(429, "too_many_turns", "This socket has too many unfinished turns. Wait for one to end.")
+        return event
+
+    def _read(self, exchange: Exchange, event: RawBody) -> _Read:
+        """Puts the whole input into the request."""
+        previous, stores = jsonx.string(event.get("previous_response_id")), event.get("store") is not False
+        before, added = self._context.before(previous, stores=stores), serialised(input_items(event))
+        conversation, increment = before.plus(added), None
+        changes = {"type": REMOVED, "generate": REMOVED, "stream_id": REMOVED, "stream": True}
+        if previous and previous != before.stored_parent:
+            increment, whole = Increment(previous, added), jsonx.Verbatim(b"[%b]" % conversation.items)
+            changes |= {"input": whole, "previous_response_id": before.stored_parent or REMOVED}
+        if len(body := event.edited(changes)) > REQUEST_BYTES:
+            raise too_large()
+        if jsonx.obj(event.get("client_metadata")).get(_LITE_MARKER) in ("true", True):
+            exchange.headers = exchange.headers.plus(_LITE.encode(), b"true")
+        turn = Turn(exchange, RESPONSES, body, self._query)
+        return _Read(turn, conversation, increment, event.get("generate") is not False, stores)

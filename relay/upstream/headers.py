@@ -3,53 +3,65 @@
 import re
 import secrets
 import time
+from collections.abc import Callable
+from datetime import UTC
 from email.utils import parsedate_to_datetime
+from urllib.parse import unquote_to_bytes
 
-from relay.config import Upstream
 from relay.core.masking import Masker
-from relay.upstream.connection import Headers, Response
+from relay.upstream.connection import Headers
 
-VIA = b"1.1 relay-" + secrets.token_hex(6).encode()  # names this process, so that a loop is noticed
+VIA = b"1.1 relay-" + secrets.token_hex(6).encode()  # names this relay, so that a loop is noticed
+KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
-_KEYS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+_OF_THE_ACCOUNT = (b"openai-organization", b"openai-project")  # with another key than the client's, they cause a 401
 _NOT_FORWARDED = frozenset(
     {
         *_HOP_BY_HOP,
-        *_KEYS,
+        *KEY_HEADERS,
+        *_OF_THE_ACCOUNT,
         *(b"host", b"content-length", b"content-encoding", b"accept-encoding", b"expect", b"proxy-authorization"),
         *(b"sec-websocket-key", b"sec-websocket-version", b"sec-websocket-extensions", b"sec-websocket-protocol"),
-        b"http2-settings",
+        *(b"http2-settings", b"cf-connecting-ip", b"cdn-loop", b"true-client-ip", b"x-real-ip", b"forwarded"),
     }
+)
+_OF_OUR_EDGE = b"x-forwarded-"
+_OF_A_DIALECT = (
+    *(b"anthropic-", b"openai-", b"x-openai-", b"x-codex-", b"x-claude-", b"x-stainless-", b"x-app", b"originator"),
+    *(b"session-id", b"session_id", b"thread-id", b"x-session-", b"content-type"),
 )
 _NOT_RETURNED = frozenset(
     {*_HOP_BY_HOP, b"proxy-authenticate", b"alt-svc", b"strict-transport-security", b"x-relay-request-id"}
 )
 _NOT_RETURNED_WITH_A_NEW_BODY = _NOT_RETURNED | {b"content-length", b"content-encoding", b"x-accel-buffering"}
-_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_REQUEST_IDS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"x-generation-id")
+_OF_THE_SERVER = frozenset(
+    {
+        *_REQUEST_IDS,
+        *(b"server", b"via", b"date", b"cf-ray", b"x-served-by", b"x-ms-region", b"x-groq-region", b"x-amz-cf-pop"),
+        *(b"x-amz-cf-id", b"fly-request-id", b"openai-processing-ms", b"x-envoy-upstream-service-time"),
+    }
+)
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_SHORTEST_SECRET = 8
 
 
 class ClientHeaders:
     """A client's request headers."""
 
-    __slots__ = ("_all", "named")
+    __slots__ = ("_all", "_relay_keys", "keys", "named")
 
     def __init__(self, headers: Headers) -> None:
         self._all = headers
-        self.named = dict(headers)
-
-    @property
-    def keys(self) -> list[bytes]:
-        """What it presented as a key, without any scheme."""
-        return [value.rpartition(b" ")[2] for name in _KEYS if (value := self.named.get(name))]
+        self.named = named = dict(headers)
+        self.keys = [named[name].rpartition(b" ")[2] for name in KEY_HEADERS if named.get(name)]  # without any scheme
+        self._relay_keys: list[bytes] = []
 
     @property
     def traceparent(self) -> bytes | None:
         found = (value := self.named.get(b"traceparent")) and _TRACEPARENT.match(value)
         return found[0] if found else None
-
-    def under_span(self, traceparent: bytes) -> "ClientHeaders":
-        return ClientHeaders(replaced(self._all, b"traceparent", traceparent))
 
     @property
     def has_looped(self) -> bool:
@@ -58,66 +70,78 @@ class ClientHeaders:
     def masker(self, configured: Masker) -> Masker:
         return Masker([key.decode("latin-1") for key in self.keys], configured)
 
-    def replace(self, name: bytes, value: bytes) -> None:
-        self._all = replaced(self._all, name, value)
-        self.named[name] = value
+    def plus(self, name: bytes, value: bytes) -> "ClientHeaders":
+        changed = ClientHeaders(replaced(self._all, name, value))
+        changed._relay_keys = self._relay_keys
+        return changed
 
-    def lines_for(self, upstream: Upstream, path: bytes) -> list[bytes]:
-        """The end-to-end headers, with the key that this upstream is to get."""
-        dropped = _also_named_in(self.named.get(b"connection"), _NOT_FORWARDED)
-        headers = [pair for pair in self._all if pair[0] not in dropped]
-        headers += self._key_headers(upstream, path)
-        if upstream.headers:
-            extra = {name.encode(): value.encode() for name, value in upstream.headers.items()}
-            headers = [pair for pair in headers if pair[0] not in extra]
-            headers += (pair for pair in extra.items() if pair[0] != b"host")
-        return [b"%b: %b\r\n" % pair for pair in headers]
+    def withhold(self, is_relay_key: Callable[[bytes], bool]) -> None:
+        """A key of the relay's never leaves it, wherever in the request the client has put it."""
+        self._relay_keys = [key for key in self.keys if is_relay_key(key)]
 
-    def _key_headers(self, upstream: Upstream, path: bytes) -> Headers:
+    def own_keys(self) -> Headers:
+        """The headers with the client's key for a provider, and its account there."""
         named = self.named
-        if upstream.forward_auth and (own := [(name, named[name]) for name in _KEYS if name in named]):
-            return own
-        if upstream.api_key is None:
-            return []
-        key = upstream.api_key.encode()
-        bearer = [(b"authorization", b"Bearer " + key)]
-        says_anthropic = b"anthropic-version" in named
-        if not (says_anthropic or path.startswith(b"/messages")):
-            return bearer
-        if b"authorization" in named:
-            return [*bearer, (b"x-api-key", key)] if b"x-api-key" in named else bearer
-        return [(b"x-api-key", key)] if says_anthropic or b"x-api-key" in named else bearer
+        given = [(name, named[name]) for name in KEY_HEADERS if name in named]
+        own = [pair for pair in given if pair[1].rpartition(b" ")[2] not in self._relay_keys]
+        return own and own + [(name, named[name]) for name in _OF_THE_ACCOUNT if name in named]
+
+    def end_to_end(self, *, translated: bool) -> Headers:
+        dropped = _also_named_in(self.named.get(b"connection"), _NOT_FORWARDED)
+        prefixes = (_OF_OUR_EDGE, *_OF_A_DIALECT) if translated else _OF_OUR_EDGE
+        headers = [pair for pair in self._all if pair[0] not in dropped and not pair[0].startswith(prefixes)]
+        return [pair for pair in headers if not self._quotes_relay_key(pair[1])] if self._relay_keys else headers
+
+    def query(self, query: bytes) -> str:
+        if query and self._relay_keys:
+            query = b"&".join(each for each in query.split(b"&") if not self._quotes_relay_key(unquote_to_bytes(each)))
+        return query.decode("latin-1")
+
+    def _quotes_relay_key(self, value: bytes) -> bool:
+        return any(key in value for key in self._relay_keys if len(key) >= _SHORTEST_SECRET)
 
 
 def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
     return [*(pair for pair in headers if pair[0] != name), (name, value)]
 
 
-def returned(response: Response, masker: Masker, *, same_body: bool = False) -> Headers:
+def returned(status: int, headers: Headers, masker: Masker, *, same_body: bool = False) -> Headers:
     """An error's headers are masked. Others keep their cookies and signed links, unless they quote a credential."""
     dropped = _NOT_RETURNED if same_body else _NOT_RETURNED_WITH_A_NEW_BODY
-    dropped = _also_named_in(response.header(b"connection"), dropped)
-    headers = [pair for pair in response.headers if pair[0] not in dropped]
-    if response.status >= 400 or masker.is_quoted_in(b" ".join([value for _, value in headers]).decode("latin-1")):
-        return [(name, masker.text(value.decode("latin-1")).encode("latin-1")) for name, value in headers]
-    return headers
+    dropped = _also_named_in(dict(headers).get(b"connection"), dropped)
+    kept = [pair for pair in headers if pair[0] not in dropped]
+    if status >= 300 or masker.is_quoted_in(b" ".join([value for _, value in kept]).decode("latin-1")):
+        return [(name, masker.text(value.decode("latin-1")).encode("latin-1")) for name, value in kept]
+    return kept
 
 
-def provider_request_id(response: Response, masker: Masker) -> str | None:
-    value = response.header(b"x-request-id") or response.header(b"request-id")
-    return masker.text(value[:1024].decode("latin-1"))[:128] if value else None
+def provider_request_id(named: dict[bytes, bytes], masker: Masker) -> str | None:
+    for name in _REQUEST_IDS:
+        if name in named:
+            return _shown(named[name], masker)
+    return None
 
 
-def retry_after(response: Response) -> float | None:
+def of_the_server(headers: Headers, masker: Masker) -> dict[str, str]:
+    """Those by which a provider can find the machine that answered."""
+    return {name.decode(): _shown(value, masker) for name, value in headers if name in _OF_THE_SERVER}
+
+
+def retry_after(named: dict[bytes, bytes]) -> float | None:
     """Seconds, from `retry-after-ms` or from `Retry-After` as a number or a date."""
     for name, scale in ((b"retry-after-ms", 1000), (b"retry-after", 1)):
-        value = (response.header(name) or b"").strip()
+        value = named.get(name, b"").strip()
         if re.fullmatch(rb"\d{1,12}(\.\d*)?", value):
             return float(value) / scale
     try:
-        return max(0.0, parsedate_to_datetime(value.decode()).timestamp() - time.time())
+        date = parsedate_to_datetime(value.decode())
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
     except (ValueError, OverflowError):
         return None
+
+
+def _shown(value: bytes, masker: Masker) -> str:
+    return masker.text(value[:1024].decode("latin-1"))[:128]
 
 
 def _also_named_in(connection: bytes | None, dropped: frozenset[bytes]) -> frozenset[bytes]:

@@ -5,22 +5,8 @@ from dataclasses import dataclass
 
 from relay import config
 from relay.config import Config, Policy, globs
-from relay.upstream.headers import VIA, ClientHeaders
-from relay.upstream.pool import Origin, Pool
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Upstream:
-    name: str
-    settings: config.Upstream
-    origin: Origin
-
-    def request_head(self, method: bytes, path: bytes, caller: ClientHeaders, framing: bytes) -> bytes:
-        """`path` is what follows /v1, query included. `framing` is the header lines that describe the body."""
-        origin, settings = self.origin, self.settings
-        host = settings.headers["host"].encode() if "host" in settings.headers else origin.host
-        start = b"%b %b%b HTTP/1.1\r\nhost: %b\r\n%b" % (method, origin.prefix, path, host, origin.proxy_header)
-        return b"".join((start, *caller.lines_for(settings, path), b"via: ", VIA, b"\r\n", framing, b"\r\n"))
+from relay.upstream.pool import Pool
+from relay.upstream.provider import Upstream
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,6 +34,7 @@ class Routing:
         }
         self.default = Route("*", globs.matcher("*"), [*map(Target, self.upstreams.values())], settings.policy)
         self.routes = [self._route(route, settings.policy) for route in settings.routes] or [self.default]
+        self.has_routes = bool(settings.routes)
         self.is_trivial = len(self.upstreams) == 1 and not settings.routes
 
     def route_for(self, model: str) -> Route | None:
@@ -55,6 +42,11 @@ class Routing:
             if route.matches(model):
                 return route
         return None
+
+    def only(self, upstream: str, targets: list[Target]) -> list[Target]:
+        """For what is stored at one upstream, whether or not it is among these targets."""
+        own = [each for each in targets if each.upstream.name == upstream]
+        return own or ([Target(self.upstreams[upstream])] if upstream in self.upstreams else targets)
 
     def _route(self, route: config.Route, policy: Policy) -> Route:
         targets = [

@@ -59,6 +59,10 @@ class Inflater:
         return b"".join(out)
 
 
+def is_known_coding(content_encoding: bytes) -> bool:
+    return content_encoding.strip().lower() in (b"", b"identity", *_DECODERS)
+
+
 def inflater_for(content_encoding: bytes | None) -> Inflater | None:
     coding = (content_encoding or b"").strip().lower()
     return None if coding in (b"", b"identity") else Inflater(coding)
@@ -67,18 +71,18 @@ def inflater_for(content_encoding: bytes | None) -> Inflater | None:
 class CompressibleBody:
     """Bytes that are seldom needed again, and can be made smaller in the meantime."""
 
-    __slots__ = ("_data", "is_packed")
+    __slots__ = ("_data", "is_compressed")
 
     def __init__(self, data: bytes = b"") -> None:
         self._data = data
-        self.is_packed = False
+        self.is_compressed = False
 
     def __len__(self) -> int:
         return len(self._data)
 
     def __bytes__(self) -> bytes:
-        return zstd.decompress(self._data) if self.is_packed else self._data
+        return zstd.decompress(self._data) if self.is_compressed else self._data
 
-    def pack(self) -> None:
-        if not self.is_packed:
-            self._data, self.is_packed = zstd.compress(self._data, level=-1), True
+    def compress(self) -> None:
+        if not self.is_compressed:
+            self._data, self.is_compressed = zstd.compress(self._data, level=-1), True

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from relay.wire import jsonx
-from relay.wire.jsonx import Json
 
 BOM = b"\xef\xbb\xbf"
 BARE = b"\n"  # no real event can have this name
@@ -36,9 +35,9 @@ class Framer:
                 frames.append(data[start : blank.end()])
                 start = blank.end()
         else:
-            while (end := data.find(b"\n\n", start) + 2) > 1:
-                frames.append(data[start:end])
-                start = end
+            *whole, rest = data.split(b"\n\n")
+            frames = [frame + b"\n\n" for frame in whole]
+            start = len(data) - len(rest)
         if overlap:
             del pending[-overlap:]
             if frames:
@@ -84,12 +83,8 @@ def fields(frame: bytes) -> tuple[bytes, bytes | None]:
     return name, b"\n".join(data) if data else None
 
 
-def event_in(frame: bytes, *, exact: bool = False) -> Json:
-    """The object in a frame that has already been found readable, or an empty one."""
-    data = fields(frame)[1] or b""
-    if not data.lstrip().startswith(b"{"):
-        return {}
-    return jsonx.obj(jsonx.loads_exact(data)) if exact else jsonx.loads_object(data)
+def is_done(data: bytes | None) -> bool:
+    return data is not None and data[:1] != b"{" and data.strip() == b"[DONE]"
 
 
 def encode(event: Any, name: str = "") -> bytes:

@@ -3,153 +3,126 @@
 from collections.abc import Iterable
 from typing import Any
 
-from relay.core import reasons
-from relay.core.dialect import Dialect, Prefill, Removal, Split, Witness, unsplit
-from relay.core.facts import Call, Reader
-from relay.core.splice import Splice
-from relay.core.verdict import Verdict
-from relay.dialects.chat import folding
-from relay.dialects.chat.reader import ChatReader
-from relay.dialects.chat.splice import ChatSplice
-from relay.dialects.history import BrokenCalls
-from relay.dialects.shared import has_format, lower_limit
+import msgspec
+
+from relay.dialects.chat.decoder import ChatDecoder
+from relay.dialects.chat.encoder import ChatEncoder, CompletionsEncoder
+from relay.dialects.chat.merging import merged
+from relay.dialects.shared import Tool, has_format, lowered_limit
+from relay.model.answer import Call, Part
+from relay.model.dialect import Dialect, RequestFacts, Resumption
+from relay.model.history import Cleaner, Entry, Flaws
 from relay.wire import sse
-from relay.wire.jsonx import Json, integer, obj, objects, string
+from relay.wire.jsonx import Json, integer, obj, objects
+from relay.wire.raw_body import RawBody
 
-_NEVER_CONTINUED_WITH = (
-    *("audio", "web_search_options", "search_parameters", "structured_outputs", "json_schema", "grammar"),
-    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+_SEARCHES = frozenset({"web_search_options", "search_parameters"})
+_CONSTRAINTS = frozenset(
+    {
+        *("audio", "structured_outputs", "json_schema", "grammar"),
+        *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+    }
 )
+_REASONING = ("reasoning_details", "reasoning_content", "reasoning")
 
 
-class ChatWitness(Witness):
-    def __init__(self, empty: Json) -> None:
-        self._empty = empty
+class _Function(msgspec.Struct, gc=False):
+    arguments: Any = None
 
-    def note(self, frames: list[bytes]) -> None:
-        pass
 
-    def no_op(self, head: Json | None) -> bytes | None:
-        choice = {"index": 0, **self._empty, "finish_reason": None}
-        return None if head is None else sse.encode({**head, "choices": [choice]})
+class _Call(msgspec.Struct, gc=False):
+    function: _Function | None = None
 
-    def ending(self, error: Json, verdict: Verdict, own: Json | None, as_incomplete: bool) -> bytes:
-        return sse.encode({"error": error})
+
+class _Reasoning(msgspec.Struct, gc=False):
+    data: Any = None
+
+
+class _Message(msgspec.Struct, gc=False):
+    role: Any = None
+    tool_calls: tuple[_Call, ...] | None = None
+    function_call: _Function | None = None
+    reasoning_details: tuple[_Reasoning, ...] | None = None
 
 
 class Completions(Dialect):
     name = "completions"
     path = "/completions"
     closing_frame = sse.DONE
-    _legacy = True
-    _witness = ChatWitness({"text": ""})
+    decoder = ChatDecoder
+    encoder: type[ChatEncoder] = CompletionsEncoder
 
-    def reader(self, choices: int) -> Reader:
-        return ChatReader(choices)
+    def signed_form(self, part: Part, text: str) -> Json | None:
+        if isinstance(part, Call):  # Gemini signs a call
+            extra = part.native.get("extra_content")
+            return {"extra_content": extra} if extra else None
+        said = {part.text_field: text} if text and part.text_field != "thinking" else {}
+        return merged([said, *part.native.get("details", ())]) or None
 
-    def witness(self, request_id: str, model: str) -> Witness:
-        return self._witness
+    def facts(self, body: RawBody) -> RequestFacts:
+        limit = integer(body.get("max_completion_tokens") or body.get("max_tokens"))
+        facts = RequestFacts(Flaws(), limit, max(1, integer(body.get("n")) or 1))
+        facts.lacks_usage = not obj(body.get("stream_options")).get("include_usage")
+        if type(prompts := body.get("prompt")) is list and prompts and type(prompts[0]) is not int:
+            facts.choices *= len(prompts)
+        return facts
 
-    def frame(self, event: Json) -> bytes:
-        return sse.encode(event)
+    def cleaned(self, history: Iterable[Entry], cleaner: Cleaner) -> list[Any]:
+        kept = (_cleaned(entry, cleaner) for entry in history)
+        return [message for message in kept if message is not None]
 
-    def without(self, event: Json, touched: list[Call | None], cut: Removal) -> Json | None:
-        calls = iter(touched)
-        for choice in objects(event.get("choices")):
-            body = obj(choice.get("delta")) or obj(choice.get("message"))
-            for key, value in list(body.items()):
-                if key == "tool_calls" and value:
-                    body[key] = [part for part in objects(value) if next(calls, None) not in cut]
-                    for part in body[key]:
-                        cut.close_gap(part, "index")
-                    if not body[key]:
-                        del body[key]
-                elif key == "function_call" and value and next(calls, None) in cut:
-                    del body[key]
-            reason = string(choice.get("finish_reason"))
-            if reason and not reasons.first_of(reasons.LIMITS, [reason]) and _was_limited(choice):
-                choice["finish_reason"] = "length"
-        return event
-
-    def fold(self, frames: Iterable[bytes]) -> Json:
-        return folding.fold(frames, legacy=self._legacy)
-
-    def unfold(self, document: Json, *, usage_frame: bool = True, split: Split = unsplit) -> list[bytes]:
-        return folding.unfold(document, legacy=self._legacy, usage_frame=usage_frame, split=split)
-
-    def choices(self, request: Json) -> int:
-        prompts = request.get("prompt") if self._legacy else None
-        batch = len(prompts) if type(prompts) is list and prompts and type(prompts[0]) is not int else 1
-        return max(1, integer(request.get("n")) or 1) * batch
-
-    def lacks_usage(self, request: Json) -> bool:
-        return not obj(request.get("stream_options")).get("include_usage")
-
-    def ask_for_usage(self, request: Json) -> None:
-        request["stream_options"] = {**obj(request.get("stream_options")), "include_usage": True}
+    def resumed(self, body: RawBody, resumption: Resumption) -> Json:
+        sent, spent, prefill, instruction = resumption
+        changes = lowered_limit(body, "max_tokens", spent) | lowered_limit(body, "max_completion_tokens", spent)
+        added: list[Json] = [{"role": "assistant", "content": sent}]
+        if prefill is None:
+            added.append({"role": "user", "content": instruction})
+        elif prefill == "continue_final_message":
+            changes |= {"continue_final_message": True, "add_generation_prompt": False}
+        elif prefill != "trailing":
+            added[0][prefill] = True
+        return changes | {"messages": [*body.elements("messages"), *added]}
 
 
 class Chat(Completions):
     name = "chat"
     path = "/chat/completions"
-    _legacy = False
-    _witness = ChatWitness({"delta": {}})
+    encoder = ChatEncoder
 
-    def repair(self, request: Json) -> int:
-        messages, broken = request.get("messages"), BrokenCalls()
-        if type(messages) is list:
-            request["messages"] = [each for each in messages if type(each) is not dict or _survives(each, broken)]
-        return broken.count
-
-    def splice(self, request: Json) -> Splice | None:
-        messages = objects(request.get("messages"))
-        plain = (
-            self.choices(request) == 1
-            and not has_format(request.get("response_format"))
-            and all(request.get(key) is None for key in _NEVER_CONTINUED_WITH)
-            and all(tool.get("type") in (None, "function", "custom") for tool in objects(request.get("tools")))
-        )
-        return ChatSplice() if plain and messages and messages[-1].get("role") != "assistant" else None
-
-    def prefills(self, request: Json) -> tuple[Prefill, ...]:
-        return ("trailing", "continue_final_message", "prefix", "partial")
-
-    def resume(self, request: Json, sent: str, spent: int, prefill: Prefill | None, instruction: str) -> None:
-        message: Json = {"role": "assistant", "content": sent}
-        request["messages"].append(message)
-        if prefill is None:
-            request["messages"].append({"role": "user", "content": instruction})
-        elif prefill == "continue_final_message":
-            request |= {"continue_final_message": True, "add_generation_prompt": False}
-        elif prefill != "trailing":
-            message[prefill] = True
-        lower_limit(request, "max_tokens", spent)
-        lower_limit(request, "max_completion_tokens", spent)
+    def facts(self, body: RawBody) -> RequestFacts:
+        facts, message = super().facts(body), None
+        for message in body.shaped("messages", _Message):
+            for call in message.tool_calls or ():
+                facts.flaws.note_arguments(call.function and call.function.arguments)
+            if message.function_call:
+                facts.flaws.note_arguments(message.function_call.arguments)
+            if message.reasoning_details:
+                facts.flaws.note_signatures(entry.data for entry in message.reasoning_details)
+        facts.has_provider_tools = body.has_any(_SEARCHES)
+        for tool in body.shaped("tools", Tool):
+            facts.has_provider_tools |= tool.type not in (None, "function", "custom")
+        is_free = not (facts.choices > 1 or has_format(body.get("response_format")) or body.has_any(_CONSTRAINTS))
+        facts.can_resume = is_free and message is not None and message.role != "assistant"
+        facts.prefills = ("trailing", "continue_final_message", "prefix", "partial")
+        return facts
 
 
-def _was_limited(choice: Json) -> bool:
-    """With several choices, one that ended in plain text keeps its reason."""
-    return choice["finish_reason"] != "stop" or bool(choice.get("native_finish_reason"))
-
-
-def _survives(message: Json, broken: BrokenCalls) -> bool:
-    """Takes the broken calls out of a message, and says whether it is still worth sending."""
-    role = message.get("role")
-    if role == "tool":
-        return not broken.is_answered_by(message.get("tool_call_id"))
-    if role == "function":
-        return not broken.is_answered_by(message.get("name"))
-    before = broken.count
-    if type(calls := message.get("tool_calls")) is list:
-        kept = [call for call in calls if not broken.is_broken(obj(call).get("id"), _arguments(call))]
-        if kept:
-            message["tool_calls"] = kept
-        elif calls:
+def _cleaned(entry: Entry, cleaner: Cleaner) -> Any:
+    message = dict(entry.fields)
+    if message.get("role") in ("tool", "function"):
+        return None if cleaner.drops_result(message.get("tool_call_id") or message.get("name")) else entry.raw
+    if calls := objects(message.get("tool_calls")):
+        message["tool_calls"] = [
+            call for call in calls if not cleaner.drops_call(call.get("id"), obj(call.get("function")).get("arguments"))
+        ]
+        if not message["tool_calls"]:
             del message["tool_calls"]
-    if (legacy := obj(message.get("function_call"))) and broken.is_broken(legacy.get("name"), legacy.get("arguments")):
+    if (legacy := obj(message.get("function_call"))) and cleaner.drops_call(
+        legacy.get("name"), legacy.get("arguments")
+    ):
         del message["function_call"]
-    return broken.count == before or any(map(message.get, ("content", "tool_calls", "refusal", "audio")))
-
-
-def _arguments(call: Any) -> Any:
-    return obj(obj(call).get("function")).get("arguments")
+    if any(cleaner.drops_reasoning(each.get("data")) for each in objects(message.get("reasoning_details"))):
+        message = {key: value for key, value in message.items() if key not in _REASONING}
+    if message == entry.fields:
+        return entry.raw
+    return message if any(map(message.get, ("content", "tool_calls", "function_call", "refusal", "audio"))) else None

@@ -3,107 +3,92 @@
 from collections.abc import Iterable
 from typing import Any
 
-from relay.core.dialect import Dialect, Prefill, Removal, Split, Witness, unsplit
-from relay.core.facts import Call, Reader
-from relay.core.splice import Splice
-from relay.core.verdict import Verdict
-from relay.dialects.history import BrokenCalls
-from relay.dialects.messages import folding
-from relay.dialects.messages.reader import MessagesReader
-from relay.dialects.messages.splice import MessagesSplice
-from relay.dialects.shared import has_format, lower_limit, named_frame
-from relay.wire.jsonx import Json, integer, obj, objects, string
+import msgspec
+
+from relay.dialects.messages.decoder import MessagesDecoder
+from relay.dialects.messages.encoder import MessagesEncoder
+from relay.dialects.shared import Tool, has_format, lowered_limit
+from relay.model.answer import Part
+from relay.model.dialect import Dialect, RequestFacts, Resumption
+from relay.model.history import Cleaner, Entry, Flaws
+from relay.wire import sse
+from relay.wire.jsonx import Json, integer, obj, string
+from relay.wire.raw_body import RawBody
 
 _CLIENT_TOOLS = ("custom", "bash", "text_editor", "computer", "memory")
+_REASONING = ("thinking", "redacted_thinking")
 
 
-class MessagesWitness(Witness):
-    def note(self, frames: list[bytes]) -> None:
-        pass
+class _Nothing(msgspec.Struct, gc=False):
+    """An object that is skipped."""
 
-    def no_op(self, head: Json | None) -> bytes | None:
-        return named_frame({"type": "ping"})
 
-    def ending(self, error: Json, verdict: Verdict, own: Json | None, as_incomplete: bool) -> bytes:
-        return named_frame({"type": "error", "error": error})
+class _Block(msgspec.Struct, gc=False):
+    input: str | _Nothing | None = None  # an object here, so only one that a client left as text can be broken
+    signature: Any = None
+
+
+class _Message(msgspec.Struct, gc=False):
+    role: Any = None
+    content: str | tuple[_Block, ...] | None = None
 
 
 class Messages(Dialect):
     name = "messages"
     path = "/messages"
-    call_mark = b"tool_use"
-    closing_frame = named_frame({"type": "message_stop"})
-    _witness = MessagesWitness()
-
-    def reader(self, choices: int) -> Reader:
-        return MessagesReader()
-
-    def witness(self, request_id: str, model: str) -> Witness:
-        return self._witness
-
-    def frame(self, event: Json) -> bytes:
-        return named_frame(event)
+    closing_frame = sse.encode({"type": "message_stop"}, "message_stop")
+    server_error = "api_error"
+    overflow_words = "prompt is too long"
+    decoder = MessagesDecoder
+    encoder = MessagesEncoder
 
     def error_body(self, error: Json) -> Json:
         return {"type": "error", "error": error}
 
-    def without(self, event: Json, touched: list[Call | None], cut: Removal) -> Json | None:
-        message = obj(event.get("message")) or event
-        if type(message.get("content")) is list:
-            calls = iter(touched)
-            message["content"] = [block for block in objects(message["content"]) if next(calls, None) not in cut]
-        elif any(call in cut for call in touched):
+    def signed_form(self, part: Part, text: str) -> Json | None:
+        if not (part.signed and part.final):
             return None
-        cut.close_gap(event, "index")
-        return event
+        return {**part.final, "thinking": text} if part.text_field == "thinking" else part.final
 
-    def fold(self, frames: Iterable[bytes]) -> Json:
-        return folding.fold(frames)
+    def facts(self, body: RawBody) -> RequestFacts:
+        facts, message = RequestFacts(Flaws(), integer(body.get("max_tokens"))), None
+        for message in body.shaped("messages", _Message):
+            for block in message.content if message.role == "assistant" and type(message.content) is tuple else ():
+                facts.flaws.note_arguments(block.input)
+                facts.flaws.note_signatures((block.signature,))
+        facts.has_provider_tools = bool(body.get("mcp_servers"))
+        for tool in body.shaped("tools", Tool):
+            facts.has_provider_tools |= not (string(tool.type) or "custom").startswith(_CLIENT_TOOLS)
+        is_free = not has_format(obj(body.get("output_config")).get("format") or body.get("output_format"))
+        facts.can_resume = is_free and message is not None and message.role != "assistant"
+        if obj(body.get("thinking")).get("type") not in (None, "disabled"):
+            facts.prefills = ()  # Anthropic refuses both at once
+        return facts
 
-    def unfold(self, document: Json, *, usage_frame: bool = True, split: Split = unsplit) -> list[bytes]:
-        return folding.unfold(document, split)
+    def cleaned(self, history: Iterable[Entry], cleaner: Cleaner) -> list[Any]:
+        kept: list[Any] = []
+        for raw, message in history:
+            blocks = message["content"] if type(message.get("content")) is list else []
+            left = [block for block in blocks if not _is_dropped(obj(block), cleaner)]
+            if len(left) == len(blocks):
+                kept.append(raw)
+            elif any(obj(block).get("type") not in _REASONING for block in left):
+                kept.append({**message, "content": left})
+        return kept
 
-    def repair(self, request: Json) -> int:
-        messages, broken = request.get("messages"), BrokenCalls()
-        if type(messages) is list:
-            request["messages"] = [each for each in messages if _survives(obj(each), broken)]
-        return broken.count
-
-    def splice(self, request: Json) -> Splice | None:
-        messages = objects(request.get("messages"))
-        tools = (string(tool.get("type")) or "custom" for tool in objects(request.get("tools")))
-        plain = (
-            not has_format(obj(request.get("output_config")).get("format") or request.get("output_format"))
-            and not request.get("mcp_servers")
-            and all(tool.startswith(_CLIENT_TOOLS) for tool in tools)
-        )
-        return MessagesSplice() if plain and messages and messages[-1].get("role") != "assistant" else None
-
-    def prefills(self, request: Json) -> tuple[Prefill, ...]:
-        thinks = obj(request.get("thinking")).get("type") not in (None, "disabled")  # Anthropic refuses both at once
-        return () if thinks else ("trailing",)
-
-    def resume(self, request: Json, sent: str, spent: int, prefill: Prefill | None, instruction: str) -> None:
-        request["messages"].append({"role": "assistant", "content": sent})
-        if prefill is None:
-            request["messages"].append({"role": "user", "content": instruction})
-        budget = integer(obj(request.get("thinking")).get("budget_tokens")) or 0
-        lower_limit(request, "max_tokens", spent, least=budget + 1)
-
-
-def _survives(message: Json, broken: BrokenCalls) -> bool:
-    """An input is an object here, so only one that a client left as raw text can be broken."""
-    blocks = message.get("content")
-    if type(blocks) is not list:
-        return True
-    message["content"] = [block for block in blocks if not _is_removed(block, broken)]
-    return len(message["content"]) == len(blocks) or any(
-        obj(block).get("type") not in ("thinking", "redacted_thinking") for block in message["content"]
-    )
+    def resumed(self, body: RawBody, resumption: Resumption) -> Json:
+        added = [{"role": "assistant", "content": resumption.sent}]
+        if resumption.prefill is None:
+            added.append({"role": "user", "content": resumption.instruction})
+        budget = integer(obj(body.get("thinking")).get("budget_tokens")) or 0
+        limit = lowered_limit(body, "max_tokens", resumption.spent, least=budget + 1)
+        return limit | {"messages": [*body.elements("messages"), *added]}
 
 
-def _is_removed(block: Any, broken: BrokenCalls) -> bool:
-    kind = obj(block).get("type")
+def _is_dropped(block: Json, cleaner: Cleaner) -> bool:
+    kind = block.get("type")
     if kind == "tool_use":
-        return broken.is_broken(block.get("id"), block.get("input"))
-    return kind == "tool_result" and broken.is_answered_by(block.get("tool_use_id"))
+        return cleaner.drops_call(block.get("id"), block.get("input"))
+    if kind in _REASONING:
+        return cleaner.drops_reasoning(block.get("signature"))
+    return kind == "tool_result" and cleaner.drops_result(block.get("tool_use_id"))

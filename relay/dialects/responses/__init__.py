@@ -1,121 +1,97 @@
 """The Responses API."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from relay.core.dialect import Dialect, Prefill, Removal, Split, unsplit
-from relay.core.facts import Call, Reader
-from relay.core.splice import Splice
-from relay.dialects.history import BrokenCalls
-from relay.dialects.responses import folding
-from relay.dialects.responses.reader import ResponsesReader, status_of
-from relay.dialects.responses.splice import ResponsesSplice
-from relay.dialects.responses.witness import ResponsesWitness
-from relay.dialects.shared import has_format, lower_limit, named_frame
-from relay.wire.jsonx import Json, obj, objects, string
+import msgspec
+
+from relay.dialects.responses.decoder import ResponsesDecoder, status_of
+from relay.dialects.responses.encoder import ResponsesEncoder
+from relay.dialects.shared import Tool, has_format, lowered_limit
+from relay.model.answer import Part
+from relay.model.dialect import Dialect, RequestFacts, Resumption
+from relay.model.history import Cleaner, Entry, Flaws
+from relay.wire.jsonx import Json, integer, obj, string
+from relay.wire.raw_body import RawBody
 
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "computer_use_preview")
 
 
-def input_items(request: Json) -> list[Any]:
-    given = request.get("input")
-    if type(given) is str:
-        return [{"type": "message", "role": "user", "content": given}]
-    return given if type(given) is list else []
+class _Item(msgspec.Struct, gc=False):
+    role: Any = None
+    arguments: Any = None
+    encrypted_content: Any = None
+
+
+def input_items(body: RawBody) -> list[Any]:
+    if body.first_byte("input") == b'"':
+        return [{"type": "message", "role": "user", "content": body.members["input"]}]
+    return body.elements("input")
 
 
 class Responses(Dialect):
     name = "responses"
     path = "/responses"
+    history_key = "input"
+    stores_answers = rejects_in_stream = True
+    decoder = ResponsesDecoder
+    encoder = ResponsesEncoder
 
-    def reader(self, choices: int) -> Reader:
-        return ResponsesReader()
+    def mended_terminal(self, terminal: Json, mask: Callable[[Any], Any]) -> Json:
+        response = obj(terminal.get("response"))
+        mended = mask({**terminal, "type": f"response.{status_of(terminal)}", "response": {**response, "output": []}})
+        return {**mended, "response": {**mended["response"], "output": response.get("output") or []}}
 
-    def witness(self, request_id: str, model: str) -> ResponsesWitness:
-        return ResponsesWitness(request_id, model)
+    def signed_form(self, part: Part, text: str) -> Json | None:
+        return part.final if part.signed else None
 
-    def frame(self, event: Json) -> bytes:
-        return named_frame(event)
+    def facts(self, body: RawBody) -> RequestFacts:
+        facts, item = RequestFacts(Flaws(), integer(body.get("max_output_tokens"))), None
+        for item in body.shaped("input", _Item):
+            if item.arguments:
+                facts.flaws.note_arguments(item.arguments)
+            elif item.encrypted_content:
+                facts.flaws.note_signatures((item.encrypted_content,))
+        facts.in_background = bool(body.get("background"))
+        facts.is_stateful = facts.in_background or bool(body.get("conversation"))
+        facts.previous_id = string(body.get("previous_response_id"))
+        facts.has_provider_tools = not all(map(_is_client_tool, body.shaped("tools", Tool)))
+        is_free = body.get("store") is False and not has_format(obj(body.get("text")).get("format"))
+        facts.can_resume = is_free and not (item and item.role == "assistant")
+        return facts
 
-    def without(self, event: Json, touched: list[Call | None], cut: Removal) -> Json | None:
-        response = obj(event.get("response")) or event
-        if type(response.get("output")) is list:
-            calls = iter(touched)
-            response["output"] = [item for item in objects(response["output"]) if next(calls, None) not in cut]
-        elif any(call in cut for call in touched):
-            return None
-        cut.close_gap(event, "output_index")
-        return event
-
-    def renamed(self, terminal: Json) -> Json:
-        return {**terminal, "type": f"response.{status_of(terminal)}"}
-
-    def fold(self, frames: Iterable[bytes]) -> Json:
-        return folding.fold(frames)
-
-    def unfold(self, document: Json, *, usage_frame: bool = True, split: Split = unsplit) -> list[bytes]:
-        return folding.unfold(document, split)
-
-    def is_stateful(self, request: Json) -> bool:
-        return bool(request.get("background") or request.get("conversation"))
-
-    def previous_id(self, request: Json) -> str:
-        return string(request.get("previous_response_id"))
-
-    def stored_id(self, head: Json) -> str:
-        return string(head.get("id"))
-
-    def repair(self, request: Json) -> int:
-        if type(request.get("input")) is not list:
-            return 0
-        broken, kept = BrokenCalls(), list[Any]()
-        after_removal = False
-        for item in request["input"]:
-            fields = obj(item)
-            kind = fields.get("type")
-            if kind == "function_call" and broken.is_broken(fields.get("call_id"), fields.get("arguments")):
-                after_removal = True
+    def cleaned(self, history: Iterable[Entry], cleaner: Cleaner) -> list[Any]:
+        kept: list[Any] = []
+        reasoning = 0  # how many of the last items are reasoning
+        lost_a_call = False
+        for raw, item in history:
+            kind = string(item.get("type"))
+            if kind == "function_call" and cleaner.drops_call(item.get("call_id"), item.get("arguments")):
+                lost_a_call = True
                 continue
-            if after_removal and not _is_the_models(fields):
-                _drop_dangling_reasoning(kept)
-            after_removal = False
-            if not (kind == "function_call_output" and broken.is_answered_by(fields.get("call_id"))):
-                kept.append(item)
-        if after_removal:
-            _drop_dangling_reasoning(kept)
-        request["input"] = kept
-        return broken.count
+            if lost_a_call and not (item.get("role") == "assistant" or kind.endswith("_call")):
+                del kept[len(kept) - reasoning :]  # it led to nothing that is left
+                reasoning = 0
+            lost_a_call = False
+            if kind == "reasoning" and cleaner.drops_reasoning(item.get("encrypted_content")):
+                continue
+            if not (kind == "function_call_output" and cleaner.drops_result(item.get("call_id"))):
+                kept.append(raw)
+                reasoning = reasoning + 1 if kind == "reasoning" else 0
+        return kept[: len(kept) - reasoning] if lost_a_call else kept
 
-    def splice(self, request: Json) -> Splice | None:
-        items = objects(input_items(request))
-        plain = (
-            request.get("store") is False
-            and not self.is_stateful(request)
-            and not has_format(obj(request.get("text")).get("format"))
-            and all(map(_is_client_tool, objects(request.get("tools"))))
-        )
-        return ResponsesSplice() if plain and not (items and items[-1].get("role") == "assistant") else None
-
-    def resume(self, request: Json, sent: str, spent: int, prefill: Prefill | None, instruction: str) -> None:
-        said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": sent}]}
-        request["input"] = [*input_items(request), said]
-        if prefill is None:
-            asked = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": instruction}]}
-            request["input"].append(asked)
-        lower_limit(request, "max_output_tokens", spent)
+    def resumed(self, body: RawBody, resumption: Resumption) -> Json:
+        added = [_message("assistant", "output_text", resumption.sent)]
+        if resumption.prefill is None:
+            added.append(_message("user", "input_text", resumption.instruction))
+        return lowered_limit(body, "max_output_tokens", resumption.spent) | {"input": [*input_items(body), *added]}
 
 
-def _is_client_tool(tool: Json) -> bool:
-    if tool.get("type") == "shell":
-        return obj(tool.get("environment")).get("type") in (None, "local")
-    return tool.get("type") in _CLIENT_TOOLS or tool.get("execution") == "client"
+def _message(role: str, kind: str, text: str) -> Json:
+    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
 
 
-def _is_the_models(item: Json) -> bool:
-    """Whether an item can be what a reasoning item led to."""
-    return item.get("role") == "assistant" or string(item.get("type")).endswith("_call")
-
-
-def _drop_dangling_reasoning(items: list[Any]) -> None:
-    while items and obj(items[-1]).get("type") == "reasoning":
-        items.pop()
+def _is_client_tool(tool: Tool) -> bool:
+    if tool.type == "shell":
+        return obj(tool.environment).get("type") in (None, "local")
+    return tool.type in _CLIENT_TOOLS or tool.execution == "client"

@@ -1,0 +1,1 @@
+"""What a lost attempt received, kept as a file that can be replayed."""

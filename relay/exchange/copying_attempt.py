@@ -1,0 +1,108 @@
+"""An attempt whose response goes to the client unread, but for the usage that it may end in."""
+
+import json
+import re
+from time import monotonic
+from typing import Protocol
+
+from relay.accounting.record import AttemptRecord
+from relay.core.verdict import PASSED, Cut, Verdict, truncated
+from relay.dialects.usage import read_usage
+from relay.exchange.attempt import Attempt, Outgoing, Owner
+from relay.upstream.connection import Headers
+from relay.upstream.provider import Upstream
+from relay.wire.codings import CodingError
+from relay.wire.jsonx import Json, obj
+
+_KEPT = 2**13  # of each end of a body
+_USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')
+_IMAGE = re.compile(rb'"(?:b64_json|url)"\s*:\s*"')
+_DECODER = json.JSONDecoder()
+
+
+class CopyOwner(Owner, Protocol):
+    def start_response(self, attempt: Attempt) -> None: ...
+
+
+class Meter:
+    """Finds the usage at either end of a body of any size."""
+
+    def __init__(self, known: Json, *, counts_images: bool) -> None:
+        self._known, self._counts_images = known, counts_images  # units that the request tells
+        self._start = self._end = b""
+        self._images = 0
+
+    def feed(self, data: bytes) -> None:
+        if self._counts_images:
+            seam = self._end[-32:]
+            self._images += len(_IMAGE.findall(seam + data)) - len(_IMAGE.findall(seam))
+        self._start += data[: _KEPT - len(self._start)]
+        self._end = (self._end + data[-_KEPT:])[-_KEPT:]
+
+    def report(self) -> Json:
+        for kept in (self._end, self._start):
+            for found in reversed(list(_USAGE.finditer(kept))):
+                try:
+                    return obj(_DECODER.raw_decode(kept[found.end() :].decode(errors="replace"))[0])
+                except (ValueError, RecursionError):
+                    continue
+        return {"images": self._images} if self._images else self._known
+
+
+class CopyingAttempt(Attempt):
+    _owner: CopyOwner
+
+    def __init__(
+        self,
+        owner: CopyOwner,
+        index: int,
+        upstream: Upstream,
+        record: AttemptRecord,
+        outgoing: Outgoing,
+        meter: Meter | None,
+    ) -> None:
+        super().__init__(owner, index, upstream, record, outgoing)
+        self._meter, self._is_read = meter, outgoing.head.startswith((b"GET ", b"HEAD "))
+
+    def on_head(self, status: int, received: Headers) -> None:
+        super().on_head(status, received)
+        if self._error_body is None:
+            self._start_clocks()
+            if self._is_uploading or b"event-stream" in dict(received).get(b"content-type", b""):
+                self._on_body(b"", None)  # otherwise the head waits for a byte, and a cut before that can be retried
+
+    def _passes_status(self, status: int) -> bool:
+        return self._is_read or status == 304 if status < 400 else False
+
+    def _on_unreadable(self, error: CodingError) -> None:
+        self._meter = None
+        if self._error_body is not None:
+            super()._on_unreadable(error)
+
+    def _on_body(self, data: bytes, end: Cut | None) -> None:
+        if end is Cut.RESET and not (data or self.has_output):
+            self.finish(truncated(end))
+            return
+        if not self.has_output:
+            self.has_output, self.record.first_output = True, monotonic()
+            self._owner.start_response(self)
+        has_room = self._owner.client.write(data, end is Cut.EOF)
+        try:
+            if self._meter is not None:
+                self._meter.feed(self._inflated(data))
+        except CodingError:
+            self._meter = None
+        if end is not None:
+            self.finish(PASSED if end is Cut.EOF else truncated(end))
+        elif not has_room:
+            self._wait_for_client()
+
+    def _deadline(self) -> tuple[float, str]:
+        if self.status:
+            return self._byte_at + self._policy.idle_timeout, "idle_timeout"
+        return self._progress_at + self._policy.progress_timeout, "progress_timeout"
+
+    def _conclude(self, verdict: Verdict) -> Verdict:
+        if self._meter is not None and 200 <= self.status < 300 and (report := self._meter.report()):
+            self.record.usage, self.record.stated = read_usage(report), {"usage": report}
+        return verdict

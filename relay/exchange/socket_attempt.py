@@ -1,0 +1,135 @@
+"""A turn that goes over the upstream's own WebSocket. Each message becomes a frame for the same tracker."""
+
+import asyncio
+from time import monotonic
+from typing import NamedTuple
+
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
+
+from relay.accounting.record import AttemptRecord
+from relay.core.flow import Flow
+from relay.core.verdict import Verdict
+from relay.exchange.attempt import REDIAL_WITHIN, Outgoing
+from relay.exchange.tracked_attempt import TrackedAttempt, TurnOwner
+from relay.upstream.connection import Headers
+from relay.upstream.websocket import UpgradeRefused, UpstreamSocket
+from relay.wire import jsonx
+from relay.wire.codings import CompressibleBody
+from relay.wire.raw_body import REMOVED, RawBody
+
+_ASK_FOR_A_NEW_SOCKET = ("previous_response_not_found", "websocket_connection_limit_reached")
+
+
+class Increment(NamedTuple):
+    """What a turn adds to a response that the client's socket has had."""
+
+    previous_id: str
+    items: bytes
+
+
+class Handshake(NamedTuple):
+    query: str
+    model: str
+    headers: Headers
+
+
+class SocketAttempt(TrackedAttempt):
+    def __init__(
+        self,
+        owner: TurnOwner,
+        index: int,
+        record: AttemptRecord,
+        outgoing: Outgoing,
+        flow: Flow,
+        socket: UpstreamSocket,
+        handshake: Handshake,
+        increment: Increment | None,
+    ) -> None:
+        super().__init__(owner, index, socket.upstream, record, outgoing, flow)
+        self._socket: UpstreamSocket | None = socket
+        self._handshake, self._increment = handshake, increment
+        self._drained = asyncio.Event()
+        self._drained.set()
+
+    def start(self) -> None:
+        assert self._socket is not None
+        self._socket.is_busy = True
+        self._run(self._converse(self._socket))
+
+    async def _converse(self, socket: UpstreamSocket) -> None:
+        try:
+            if not (socket.is_usable and socket.connection and await self._ask(socket.connection, reused=True)):
+                self._on_the_clock = False
+                await self._ask(await socket.open(self._owner.pool, *self._handshake, self._policy.connect_timeout))
+        except UpgradeRefused:
+            socket.is_busy, self._socket = False, None
+            super().start()  # by POST
+
+    async def _ask(self, connection: ClientConnection, *, reused: bool = False) -> bool:
+        """Returns False if an old socket has turned out to be of no use."""
+        self.sent_at = monotonic()
+        self._start_clocks()
+        try:
+            await connection.send(self._message(), text=True)
+            first = await connection.recv(decode=False)
+            opening = jsonx.loads_object(first)
+            if reused and jsonx.obj(opening.get("error")).get("code") in _ASK_FOR_A_NEW_SOCKET:
+                return False
+            self._open(first, opening)
+            while self.record.verdict is None:
+                await self._drained.wait()
+                self.on_data(_frame(await connection.recv(decode=False)))
+        except ConnectionClosed as closed:
+            if not self.status:
+                if reused and monotonic() - self.sent_at <= REDIAL_WITHIN:
+                    return False
+                self.on_head(200, [])
+            self.on_end(b"", isinstance(closed, ConnectionClosedOK))
+        return True
+
+    def _message(self) -> bytes:
+        assert (
+            self._socket is not None and self.outgoing is not None and isinstance(self.outgoing.body, CompressibleBody)
+        )
+        changes = {"type": "response.create", "stream": REMOVED}
+        if (increment := self._increment) and increment.previous_id == self._socket.last_response_id:
+            changes |= {
+                "previous_response_id": increment.previous_id,
+                "input": jsonx.Verbatim(b"[%b]" % increment.items),
+            }
+        return RawBody(bytes(self.outgoing.body)).edited(changes)
+
+    def _open(self, first: bytes, opening: jsonx.Json) -> None:
+        """An error with a status in place of any event stands for an HTTP error."""
+        status = jsonx.integer(opening.get("status")) if opening.get("type") == "error" else None
+        if status is None or not 400 <= status < 600:
+            self.on_head(200, [])
+            self.on_data(_frame(first))
+            return
+        wait = jsonx.as_text(jsonx.obj(opening.get("headers")).get("retry-after", ""))
+        self.on_head(status, [(b"retry-after", wait.encode())] if wait.isascii() and wait.isdigit() else [])
+        self.on_end(first, True)
+
+    def _wait_for_client(self) -> None:
+        self._drained.clear()
+        super()._wait_for_client()
+
+    def _on_client_drained(self) -> None:
+        self._drained.set()
+        super()._on_client_drained()
+
+    def _conclude(self, verdict: Verdict) -> Verdict:
+        verdict = super()._conclude(verdict)
+        if (socket := self._socket) is not None:
+            socket.is_busy = False
+            if verdict.answered:  # unless the client has it as it came, the upstream cannot go on from it
+                is_unchanged = not self.tracker.withheld_calls and self.record.kind != "continuation"
+                socket.last_response_id = jsonx.string(self.tracker.decoder.root.get("id")) if is_unchanged else ""
+            else:
+                socket.close()  # that stops the provider, and no late event can reach the next turn
+        return verdict
+
+
+def _frame(message: bytes) -> bytes:
+    return b"data: %b\n\n" % message.translate(None, b"\r\n")

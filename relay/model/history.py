@@ -1,0 +1,68 @@
+"""What in a request's history cannot be sent on as it is."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from relay.model.arguments import are_cut, are_unreadable
+from relay.wire.jsonx import Json, Verbatim, is_json, key_of
+
+ENVELOPE_PREFIX = "relay1:"  # marks reasoning that the relay wrapped for a client of another dialect
+
+
+class Entry(NamedTuple):
+    """A message or an item. One that needs no change goes on as its `raw`."""
+
+    raw: Verbatim
+    fields: Json
+
+
+@dataclass(slots=True)
+class Flaws:
+    cut_calls: bool = False
+    wrong_calls: bool = False
+    envelopes: bool = False
+    signatures: bool = False
+
+    def note_arguments(self, arguments: Any) -> None:
+        if type(arguments) is str and not is_json(arguments):
+            if are_cut(arguments):
+                self.cut_calls = True
+            elif are_unreadable(arguments):
+                self.wrong_calls = True
+
+    def note_signatures(self, signatures: Iterable[Any]) -> None:
+        for signature in filter(None, signatures):
+            if is_envelope(signature):
+                self.envelopes = True
+            else:
+                self.signatures = True
+
+
+def is_envelope(signature: Any) -> bool:
+    return type(signature) is str and signature.startswith(ENVELOPE_PREFIX)
+
+
+class Cleaner:
+    """Asked in the history's order, since some providers use one id again in every turn."""
+
+    def __init__(self, unwanted: Flaws) -> None:
+        self._unwanted = unwanted
+        self._ids: set[Any] = set()
+        self.removed_calls = 0
+
+    def drops_call(self, call_id: Any, arguments: Any) -> bool:
+        found = Flaws()
+        found.note_arguments(arguments)
+        if (found.cut_calls and self._unwanted.cut_calls) or (found.wrong_calls and self._unwanted.wrong_calls):
+            self.removed_calls += 1
+            self._ids.add(key_of(call_id))
+            return True
+        self._ids.discard(key_of(call_id))
+        return False
+
+    def drops_result(self, call_id: Any) -> bool:
+        return key_of(call_id) in self._ids
+
+    def drops_reasoning(self, signature: Any) -> bool:
+        return self._unwanted.envelopes if is_envelope(signature) else self._unwanted.signatures

@@ -1,0 +1,218 @@
+"""Anthropic Messages requests, read and written."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+from relay.model.arguments import as_object
+from relay.model.request import (
+    Content,
+    Document,
+    Image,
+    Item,
+    Message,
+    PastCall,
+    Reasoning,
+    Request,
+    Result,
+    Tool,
+    Untranslatable,
+)
+from relay.translation import reading, writing
+from relay.translation.mends import Mends
+from relay.translation.tidying import Spelling
+from relay.wire.jsonx import Json, as_text, integer, obj, objects, string
+from relay.wire.raw_body import RawBody
+
+SPELLING = Spelling(name_length=128, id_length=128, id_pattern=r"[A-Za-z0-9_-]+")
+_REFUSED = ("container", "mcp_servers")
+_CANNOT_BE_OFFERED = ("bash", "text_editor", "computer", "memory")  # the client runs them, and only Claude knows how
+_REASONING = ("thinking", "redacted_thinking")
+_BILLING = "x-anthropic-billing-header:"  # it changes with every request, so no cache would hit behind it
+_DEFAULT_LIMIT = 32_000
+_BUDGETS = {"low": 2048, "medium": 8192}
+_HIGH_BUDGET, _LEAST_BUDGET = 24_576, 1024
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_UNIONS = ("anyOf", "oneOf", "allOf")
+
+
+def read(body: RawBody) -> Request:
+    reading.refuse_any(body, _REFUSED)
+    request = Request()
+    system = reading.content(body.get("system"), _read_block)
+    system = [each.partition("\n")[2] if type(each) is str and each.startswith(_BILLING) else each for each in system]
+    request.messages.append(Message("system", system))
+    for message in reading.entries(body, "messages"):
+        role = message.get("role")
+        if role not in ("user", "assistant", "system"):
+            raise Untranslatable(f"a message with the role {as_text(role)[:64]}")
+        request.messages.append(Message(role, reading.content(message.get("content"), _read_block)))
+    for tool in reading.entries(body, "tools"):
+        kind = string(tool.get("type")) or "custom"
+        if kind.startswith(_CANNOT_BE_OFFERED):
+            raise reading.unknown("a tool", kind)
+        if kind == "custom":
+            request.tools.append(reading.function_tool(tool, "input_schema"))
+        else:
+            request.provider_tools.append(kind[:64])
+    choice, config = obj(body.get("tool_choice")), obj(body.exact("output_config"))
+    reading.read_sampling(request, body)
+    request.tool_choice = "required" if choice.get("type") == "any" else string(choice.get("type"))
+    request.forced_tool = Tool(string(choice.get("name"))) if choice.get("type") == "tool" else None
+    request.one_call_at_a_time = choice.get("disable_parallel_tool_use") is True
+    request.limit = integer(body.get("max_tokens"))
+    request.stops = reading.strings(body.get("stop_sequences"))
+    request.format = reading.read_format(config.get("format") or body.exact("output_format"))
+    request.effort = _read_effort(obj(body.get("thinking")), string(config.get("effort")))
+    return request
+
+
+def _read_effort(thinking: Json, effort: str) -> str:
+    if thinking.get("type") == "disabled":
+        return ""
+    if effort or not thinking:
+        return effort
+    budget = integer(thinking.get("budget_tokens")) or _HIGH_BUDGET
+    return "low" if budget < 4096 else "medium" if budget < 16_384 else "high"
+
+
+def _read_block(block: Json) -> list[Item]:
+    kind = block.get("type")
+    if kind == "text":
+        return [string(block.get("text"))]
+    if kind == "tool_use":
+        return [PastCall(string(block.get("id")), string(block.get("name")), block.get("input"))]
+    if kind == "tool_result":
+        content = [each for each in reading.content(block.get("content"), _read_block) if isinstance(each, Content)]
+        return [Result(string(block.get("tool_use_id")), content, block.get("is_error") is True)]
+    if kind in _REASONING:
+        return reading.reasoning(block.get("signature"))
+    if kind in ("image", "document"):
+        return _read_media(block, obj(block.get("source")))
+    if kind == "tool_reference":
+        return [f"The tool {string(block.get('tool_name'))} is now available."]
+    if kind == "search_result":
+        heading = " ".join(reading.strings([block.get("title"), block.get("source")]))
+        return [heading, *reading.content(block.get("content"), _read_block)]
+    raise reading.unknown("a block", kind)
+
+
+def _read_media(block: Json, source: Json) -> list[Item]:
+    kind, notes = source.get("type"), reading.strings(block.get("context"))
+    if kind in ("text", "content"):
+        given = source.get("data") or source.get("content")
+        return [*reading.strings(block.get("title")), *notes, *reading.content(given, _read_block)]
+    if kind not in ("base64", "url"):
+        raise Untranslatable("file_id") if kind == "file" else reading.unknown("a source", kind)
+    url = string(source.get("url")) or f"data:{string(source.get('media_type'))};base64,{string(source.get('data'))}"
+    title = string(block.get("title"))
+    name = title if title.endswith(".pdf") or not title else f"{title}.pdf"
+    return [*notes, Image(url) if block["type"] == "image" else Document(url, name)]
+
+
+def write(request: Request, mends: Mends, streams: bool) -> Json:
+    system: list[Json] = [{"type": "text", "text": text} for text in request.system]
+    config: Json = {}
+    if request.format and request.format.schema is None:
+        system.append({"type": "text", "text": "Answer with one JSON object, and nothing else."})
+    elif request.format:
+        config["format"] = {"type": "json_schema", "schema": request.format.schema}
+    messages: list[Json] = [
+        {"role": "assistant" if turn.role == "assistant" else "user", "content": blocks}
+        for turn in writing.turns(request.messages)
+        if (blocks := [block for item in turn.items for block in _blocks(item)])
+    ]
+    if not messages:  # one is required
+        messages, system = [{"role": "user", "content": system or [{"type": "text", "text": "."}]}], []
+    last = messages[-1]["content"]
+    if messages[-1]["role"] == "assistant" and last[-1]["type"] == "text":
+        last[-1]["text"] = last[-1]["text"].rstrip()
+    for marked in (system, last):
+        if marked and marked[-1]["type"] not in _REASONING:
+            marked[-1] = {**marked[-1], **_CACHE}
+    limit = request.limit or min(_DEFAULT_LIMIT, mends.get("limit", _DEFAULT_LIMIT))
+    written: Json = {"system": system or None, "messages": messages, "max_tokens": limit}
+    thinking = _thinking(request, mends, limit, config)
+    if thinking is None and request.temperature is not None:
+        written["temperature"] = max(0, min(request.temperature, 1))
+    elif thinking is None:
+        written["top_p"] = request.top_p
+    if request.tools:
+        written |= {"tools": [*map(_tool, request.tools)], "tool_choice": _tool_choice(request)}
+    return written | {"thinking": thinking, "output_config": config or None, "stop_sequences": request.stops or None}
+
+
+def _thinking(request: Request, mends: Mends, limit: int, config: Json) -> Json | None:
+    effort = "low" if request.effort == "minimal" else request.effort
+    if effort in ("", "none"):
+        return None
+    is_forced = bool(request.tools) and (request.forced_tool is not None or request.tool_choice == "required")
+    if not mends.get("thinking_budget"):
+        config["effort"] = effort
+        return None if is_forced else {"type": "adaptive", "display": "summarized"}
+    budget = min(_BUDGETS.get(effort, _HIGH_BUDGET), limit - 1)
+    return None if is_forced or budget < _LEAST_BUDGET else {"type": "enabled", "budget_tokens": budget}
+
+
+def _tool(tool: Tool) -> Json:
+    fields = writing.function(tool)
+    schema = fields.pop("parameters")
+    if any(key in schema for key in _UNIONS):  # refused at the root, so the branches' properties are merged
+        branches = [*(branch for key in _UNIONS for branch in objects(schema.get(key))), schema]
+        properties = {name: each for branch in branches for name, each in obj(branch.get("properties")).items()}
+        required = [
+            name
+            for branch in (schema, *objects(schema.get("allOf")))
+            for name in reading.strings(branch.get("required"))
+        ]
+        schema = {key: value for key, value in schema.items() if key not in _UNIONS}
+        schema |= {"properties": properties, "required": list(dict.fromkeys(required))}
+    return {**fields, "input_schema": schema}
+
+
+def _tool_choice(request: Request) -> Json | None:
+    if request.tool_choice == "none":
+        return {"type": "none"}
+    choice: Json = {"type": "any" if request.tool_choice == "required" else "auto"}
+    if request.forced_tool:
+        choice = {"type": "tool", "name": request.forced_tool.name}
+    if request.one_call_at_a_time:
+        choice["disable_parallel_tool_use"] = True
+    return choice if request.tool_choice or len(choice) > 1 else None
+
+
+def _blocks(item: Item) -> Iterator[Json]:
+    if isinstance(item, str):
+        yield from [{"type": "text", "text": item}] if item.strip() else []
+    elif isinstance(item, PastCall):
+        given = item.arguments
+        arguments = given if type(given) is dict else as_object(writing.arguments_text(item))
+        yield {"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}
+    elif isinstance(item, Result):
+        content: Any = [block for each in item.content for block in _blocks(each)]
+        marks = {"is_error": True} if item.is_error else {}
+        yield {
+            "type": "tool_result",
+            "tool_use_id": item.call_id,
+            "content": content or "Error" * item.is_error,
+            **marks,
+        }
+    elif isinstance(item, Reasoning):
+        yield from [obj(item.native)] if obj(item.native).get("type") in _REASONING else []
+    else:
+        yield {"type": "image" if isinstance(item, Image) else "document", "source": _source(item.url)}
+
+
+def _source(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    head, _, data = url.partition(",")
+    media_type = head[5:].partition(";")[0]
+    if not head.endswith(";base64"):
+        raise Untranslatable("a data URL that is not base64")
+    if not media_type.startswith("text/"):
+        return {"type": "base64", "media_type": media_type, "data": data}
+    try:
+        return {"type": "text", "media_type": "text/plain", "data": base64.b64decode(data).decode(errors="replace")}
+    except ValueError:
+        raise Untranslatable("file_data that is not base64") from None

@@ -1,0 +1,63 @@
+"""What the writers of requests share."""
+
+import re
+from collections.abc import Iterator
+
+from relay.model.request import Content, Document, Format, Message, PastCall, Request, Result, Tool
+from relay.wire.jsonx import Json, as_text, obj
+
+
+def turns(messages: list[Message]) -> Iterator[Message]:
+    """For a dialect that takes system text only at the start. Later, it stays in place as a user's."""
+    turn: Message | None = None
+    for message in messages:
+        if turn is not None and (turn.role == "assistant") == (message.role == "assistant"):
+            turn.items += message.items
+            continue
+        if turn is not None:
+            yield turn
+        turn = message
+    if turn is not None:
+        yield turn
+
+
+def arguments_text(call: PastCall) -> str:
+    return as_text(call.arguments) if call.arguments else "{}"
+
+
+def result_content(result: Result) -> list[Content]:
+    """For a dialect that cannot mark a result as an error."""
+    if not result.is_error:
+        return result.content
+    first, *rest = result.content or [""]
+    return [f"Error: {first}", *rest] if type(first) is str else ["Error: ", first, *rest]
+
+
+def object_schema(tool: Tool) -> Json:
+    schema = obj(tool.schema)
+    return (
+        schema
+        if schema.get("type") == "object" and "properties" in schema
+        else {"properties": {}, **schema, "type": "object"}
+    )
+
+
+def function(tool: Tool) -> Json:
+    described = {"description": tool.description} if tool.description else {}
+    return {"name": tool.name, **described, "parameters": object_schema(tool)}
+
+
+def openai_tool_settings(request: Request, forced: Json | None) -> Json:
+    choice = request.tool_choice if request.tool_choice in ("auto", "none", "required") else None
+    return {"tool_choice": forced or choice, "parallel_tool_calls": False if request.one_call_at_a_time else None}
+
+
+def openai_format(wanted: Format) -> Json:
+    if wanted.schema is None:
+        return {"type": "json_object"}
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", wanted.name)[:64] or "answer"
+    return {"type": "json_schema", "name": name, "schema": wanted.schema, "strict": wanted.strict}
+
+
+def openai_file(document: Document) -> Json:
+    return {"filename": document.filename or "document.pdf", "file_data": document.url}

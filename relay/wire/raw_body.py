@@ -1,0 +1,111 @@
+"""A request's JSON, read one member at a time. What is not looked at is never parsed, and keeps its bytes."""
+
+import codecs
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from relay.wire import jsonx
+from relay.wire.jsonx import LARGE, REFUSED, Json, Verbatim
+
+REMOVED: Any = object()
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+_BYTES_PER_CONTAINER = 10  # any denser, and even the shapes would take eight times the body's size
+
+
+class RawBody:
+    __slots__ = ("data", "members")
+
+    def __init__(self, data: bytes) -> None:
+        """Raises ValueError if `data` is not readable JSON, and TypeError if it is not an object."""
+        if not data.isascii():
+            _require_utf8(data)
+        if len(data) > 4 * LARGE and _containers_in(data) * _BYTES_PER_CONTAINER > len(data):
+            raise jsonx.TooDense
+        self.data = data
+        self.members = jsonx.members(data)
+
+    def get(self, key: str) -> Any:
+        """For looking only."""
+        member = self.members.get(key)
+        return None if member is None else jsonx.loads(bytes(member))
+
+    def exact(self, key: str) -> Any:
+        member = self.members.get(key)
+        return None if member is None else jsonx.loads_exact(member)
+
+    def first_byte(self, key: str) -> bytes:
+        """It tells a member's type, with nothing parsed."""
+        return bytes(memoryview(self.members.get(key, b""))[:1])
+
+    def has_any(self, keys: frozenset[str]) -> bool:
+        """Whether one of these members is there, and not null."""
+        return not keys.isdisjoint(self.members) and any(self.get(key) is not None for key in keys)
+
+    def repeats_a_key(self) -> bool:
+        """Servers differ in which of two they read, and some ignore case."""
+        keys = jsonx.keys(self.data)
+        return len({key.casefold() for key in keys}) < len(keys)
+
+    def elements(self, key: str) -> list[Verbatim]:
+        return jsonx.elements(self.members[key]) if key in self.members else []
+
+    def parsed_elements(self, key: str) -> Iterable[Any]:
+        """A long list is parsed an element at a time, which lets other threads run."""
+        if len(self.members.get(key, b"")) > 4 * LARGE:
+            return map(jsonx.loads_exact, self.elements(key))
+        return value if type(value := self.exact(key)) is list else ()
+
+    def shaped(self, key: str, shape: type[Shape]) -> Iterable[Shape]:
+        """A list's elements, with only the fields that `shape` names. One that does not fit is blank."""
+        member = self.members.get(key)
+        if member is None:
+            return ()
+        if len(member) <= 4 * LARGE:
+            try:
+                return _decoder(shape, True).decode(member)  # type: ignore[no-any-return]
+            except REFUSED:
+                pass
+        return (_fitted(element, shape) for element in self.elements(key))
+
+    def edited(self, changes: Json) -> bytes:
+        """With these members replaced, added or `REMOVED`, in their old order."""
+        return jsonx.dumps({key: value for key, value in (self.members | changes).items() if value is not REMOVED})
+
+    def plus(self, additions: Json) -> bytes:
+        """The same as `edited`, but quicker if the members are all new."""
+        if not self.members or not self.members.keys().isdisjoint(additions):
+            return self.edited(additions)
+        return b"".join((memoryview(self.data)[: self.data.rindex(b"}")], b",", jsonx.dumps(additions)[1:]))
+
+
+@cache
+def _decoder(shape: Any, listed: bool) -> Any:
+    return msgspec.json.Decoder(list[shape] if listed else shape)
+
+
+def _fitted(element: Verbatim, shape: type[Shape]) -> Shape:
+    try:
+        try:
+            return _decoder(shape, False).decode(element)  # type: ignore[no-any-return]
+        except REFUSED:
+            return msgspec.convert(jsonx.loads(bytes(element)), shape)
+    except (*REFUSED, ValueError):
+        return shape()
+
+
+def _containers_in(data: bytes) -> int:
+    """Counted in slices, which lets other threads run."""
+    starts = range(0, len(data), LARGE)
+    return sum(data.count(b"{", at, at + LARGE) + data.count(b"[", at, at + LARGE) for at in starts)
+
+
+def _require_utf8(data: bytes) -> None:
+    """msgspec does not check what it skips."""
+    decoder, view = codecs.getincrementaldecoder("utf-8")("surrogatepass"), memoryview(data)
+    for at in range(0, len(data), 2**14):
+        decoder.decode(view[at : at + 2**14])
