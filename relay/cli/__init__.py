@@ -94,13 +94,23 @@ def check(
     show: Annotated[
         bool, typer.Option("--show", help="Print every setting as it was read, with secrets hidden.")
     ] = False,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Send each target a few tiny requests. They are billed.")
+    ] = False,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="For --probe, where the file names none.")] = None,
 ) -> None:
     """Validate a configuration file without serving."""
     from relay import config
 
+    if model and not probe:
+        raise typer.BadParameter("--model goes with --probe")
     with clear_errors():
         settings = config.load(file)
     typer.echo(settings.shown() if show else f"{file}: ok. Upstreams: {', '.join(settings.upstreams)}.")
+    if probe:
+        from relay.cli.probe import run
+
+        raise typer.Exit(0 if run(settings, model) else 1)
 
 
 @app.command("key")
