@@ -13,7 +13,7 @@ from relay.config.model import DialectName, Prefill, Upstream
 from relay.config.values import Section
 
 _PRIVATE_NAME = re.compile(r"[^.]*|.*\.(localhost|local|localdomain|internal|lan|home|corp|svc|home\.arpa|ts\.net)")
-_ACCESS_TOKENS = ("eyJ", "sk-ant-oat")  # Entra's and Anthropic's OAuth tokens work only as Bearer
+_ACCESS_TOKENS = (b"eyJ", b"sk-ant-oat")  # Entra's and Anthropic's OAuth tokens work only as Bearer
 _VERSION = "api-version="
 
 
@@ -69,8 +69,6 @@ class Host:
         self._version = url.query.removeprefix(_VERSION)
         self._azure = AzurePaths(url.path) if self.provider == "azure" else None
         self._key_header = "x-api-key" if only_messages and self._azure else known.key_header
-        if (settings.api_key or "").startswith(_ACCESS_TOKENS):
-            self._key_header = None
 
     def prefill(self, dialect: str, model: str) -> Prefill | None:
         safe = self._safe_prefill
@@ -89,11 +87,11 @@ class Host:
             path = (self._messages_path if path.startswith("/messages") else self._base_path) + path
         return f"{path}?{query}" if query else path
 
-    def key_header(self, path: str) -> str | None:
-        """The header in which this host wants its key, if it does not take Bearer."""
+    def key_header(self, path: str, key: bytes) -> str | None:
+        """The header in which this host wants the key, if it does not take Bearer."""
         if self._key_header == "x-api-key" and path == "/chat/completions":  # Anthropic's Chat is as OpenAI's
             return None
-        return self._key_header
+        return None if key.startswith(_ACCESS_TOKENS) else self._key_header
 
 
 def _provider_at(name: str) -> str | None:

@@ -16,6 +16,7 @@ from relay.wire.jsonx import Json, obj
 
 _KEPT = 2**13  # of each end of a body
 _USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')
+_PRICED_BY = re.compile(rb'"(model|service_tier)"\s*:\s*"([ !#-\[\]-~]{1,256})"')
 _IMAGE = re.compile(rb'"(?:b64_json|url)"\s*:\s*"')
 _DECODER = json.JSONDecoder()
 
@@ -38,6 +39,12 @@ class Meter:
             self._images += len(_IMAGE.findall(seam + data)) - len(_IMAGE.findall(seam))
         self._start += data[: _KEPT - len(self._start)]
         self._end = (self._end + data[-_KEPT:])[-_KEPT:]
+
+    def names(self) -> Json:
+        """The answer's model and tier."""
+        return {
+            key.decode(): name.decode() for kept in (self._start, self._end) for key, name in _PRICED_BY.findall(kept)
+        }
 
     def report(self) -> Json:
         for kept in (self._end, self._start):
@@ -104,5 +111,5 @@ class CopyingAttempt(Attempt):
 
     def _conclude(self, verdict: Verdict) -> Verdict:
         if self._meter is not None and 200 <= self.status < 300 and (report := self._meter.report()):
-            self.record.usage, self.record.stated = read_usage(report), {"usage": report}
+            self.record.usage, self.record.stated = read_usage(report), {**self._meter.names(), "usage": report}
         return verdict

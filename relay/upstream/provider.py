@@ -53,7 +53,7 @@ class Upstream:
         return headers
 
     def _key_headers(self, client: ClientHeaders, path: str, translated: bool) -> Headers:
-        wanted, named = self.host.key_header(path), client.named
+        named = client.named
         if self.settings.forward_auth and (own := client.own_keys()):
             if not translated:
                 return own
@@ -63,7 +63,7 @@ class Upstream:
         else:
             return []
         bearer, anthropic = (b"authorization", b"Bearer " + key), (b"x-api-key", key)
-        if wanted is not None:
+        if wanted := self.host.key_header(path, key):
             return [(wanted.encode(), key)]
         if translated:  # servers differ in which of the two they read
             return [bearer, anthropic] if path == "/messages" else [bearer]

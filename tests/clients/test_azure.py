@@ -89,6 +89,17 @@ def test_embeddings(client, provider, model, path):
     assert received(script) == (path, {"api-key": THEIRS})
 
 
+def test_a_deployments_embeddings_are_priced_as_their_model(relay, provider):
+    answer = {
+        "data": [{"embedding": [0.5] * 10**4}],
+        "model": "text-embedding-3-small",
+        "usage": {"prompt_tokens": 10**6},
+    }
+    headers = {"api-key": OURS, **provider.script(json_reply(answer)).headers}
+    row = relay.row(relay.http.post("/v1/embeddings", json={"model": "dated", "input": "hi"}, headers=headers))
+    assert row["cost_usd"] == 0.02
+
+
 def test_transcription(client, provider):
     script = provider.script(json_reply({"text": "hi"}))
     assert client.audio.transcriptions.create(model="dated", file=b"RIFF", extra_headers=script.headers).text == "hi"

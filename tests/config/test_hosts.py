@@ -74,7 +74,7 @@ def test_no_other_query_is_accepted(tail):
     ],
 )
 def test_where_the_key_goes(base_url, key, path, header):
-    assert host(base_url, api_key=key).key_header(path) == header
+    assert host(base_url).key_header(path, key.encode()) == header
 
 
 def test_a_host_is_known_by_the_name_that_it_is_sent():
