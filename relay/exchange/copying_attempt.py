@@ -9,6 +9,7 @@ from relay.accounting.record import AttemptRecord
 from relay.core.verdict import PASSED, Cut, Verdict, truncated
 from relay.dialects.usage import read_usage
 from relay.exchange.attempt import Attempt, Outgoing, Owner
+from relay.model.usage import Usage
 from relay.upstream.connection import Headers
 from relay.upstream.provider import Upstream
 from relay.wire.codings import CodingError
@@ -111,5 +112,6 @@ class CopyingAttempt(Attempt):
 
     def _conclude(self, verdict: Verdict) -> Verdict:
         if self._meter is not None and 200 <= self.status < 300 and (report := self._meter.report()):
-            self.record.usage, self.record.stated = read_usage(report), {**self._meter.names(), "usage": report}
+            self.record.usage = read_usage(report) or Usage()  # other units too mark a total that lacks their price
+            self.record.stated = {**self._meter.names(), "usage": report}
         return verdict

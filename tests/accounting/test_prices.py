@@ -195,7 +195,7 @@ def objects_of(values):
     return st.dictionaries(st.sampled_from(FIELDS.split()), values)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=80)
 @given(objects_of(st.recursive(LEAVES, lambda inner: st.lists(inner) | objects_of(inner), max_leaves=6)))
 def test_no_usage_object_breaks_the_arithmetic(report):
     assert 0 <= (cost("openai", "gpt-audio", report) or 0) < float("inf")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.kit.processes import QUICK, Relay, eventually
-from tests.kit.provider import Reply, http_error
+from tests.kit.provider import Reply, http_error, json_reply
 from tests.kit.streams import TEXT, ask, chunk, frames, until
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -50,3 +50,9 @@ def test_no_label_is_chosen_by_a_client_or_a_provider(relay, provider):
 def test_a_cut_answer_is_estimated(relay, provider):
     usage = relay.row(ask(relay, "responses", provider.script(until(frames("responses"), "below")), model="x"))["usage"]
     assert usage["estimated"] and usage["output_tokens"] == 13
+
+
+def test_a_picture_without_a_price_counts_as_unpriced(relay, provider):
+    script = provider.script(json_reply({"data": [{"url": "a.png"}]}))
+    row = relay.row(relay.http.post("/v1/images/generations", json={"model": "painter"}, headers=script.headers))
+    assert (row["cost_usd"], row["unpriced"]) == (None, 1)
