@@ -11,9 +11,9 @@ from relay.config import Config
 from relay.core.verdict import SHUTDOWN
 from relay.gateway import Gateway
 from relay.gateway.workers import Workers
-from relay.server.clients import Clients
 from relay.server.port import Port
 from relay.telemetry.logs import log
+from relay.transports.uvicorn_adapter import Clients
 
 _SWEEP_PERIOD = 0.5
 _DRAIN_PERIOD = 0.02

@@ -15,9 +15,10 @@ from relay.core.verdict import ANSWERED, UNVERIFIED, Cut, Failure, Outcome
 
 _VERDICT_LABELS = ("dialect", "route", "upstream", "outcome", "reason")
 _KNOWN_REASONS = reasons.USUAL | reasons.LIMITS | {UNVERIFIED, "warm_up"}
+_WATCHED_FAILURES = (Failure.UPSTREAM_ERROR, Failure.UNREACHABLE, Failure.OVERLOADED, Failure.BUG)
 _FROM_ZERO = (
     *((Outcome.TRUNCATED, cut) for cut in Cut),
-    *((Outcome.FAILED, failure) for failure in (Failure.UPSTREAM_ERROR, Failure.UNREACHABLE, Failure.BUG)),
+    *((Outcome.FAILED, failure) for failure in _WATCHED_FAILURES),
 )
 _USUAL_ENDING = {"chat": "stop", "completions": "stop", "responses": "completed", "messages": "end_turn"}
 _OVERLOADED = ("too_many_open_requests", "too_many_held_bytes")

@@ -28,6 +28,8 @@ _PERIOD = 0.1
 _CLOSING_PATIENCE = 1
 _OPERATIONS = {"chat": "chat", "responses": "chat", "messages": "chat", "completions": "text_completion"}
 
+_Subject = Record | AttemptRecord
+
 
 class _ChosenIds(IdGenerator):
     trace_id = span_id = 0
@@ -57,8 +59,7 @@ class Spans:
         """The header for this attempt's upstream request."""
         trace_id = _trace_id(record)
         decision = self._provider.sampler.should_sample(_callers_context(record), trace_id, "").decision
-        number = next(number for number, each in enumerate(record.attempts, 1) if each is attempt)
-        return b"00-%032x-%016x-%02x" % (trace_id, _span_id(record, number), decision is Decision.RECORD_AND_SAMPLE)
+        return b"00-%032x-%016x-%02x" % (trace_id, _span_id(record, attempt), decision is Decision.RECORD_AND_SAMPLE)
 
     def add(self, record: Record) -> None:
         """Call it before the row is made, which then names the trace also if the caller began none."""
@@ -84,16 +85,16 @@ class Spans:
     def _build(self, record: Record) -> None:
         operation = "embeddings" if record.path == "/v1/embeddings" else _OPERATIONS.get(record.dialect)
         self._ids.trace_id = _trace_id(record)
-        request = self._emit(record, 0, f"relay {record.dialect}", _callers_context(record), _of_request(record))
+        request = self._emit(record, record, f"relay {record.dialect}", _callers_context(record), _of_request(record))
         if request.get_span_context().trace_flags.sampled:
             parent = trace.set_span_in_context(request)
-            for number, attempt in enumerate(record.attempts, 1):
+            for attempt in record.attempts:
                 name = " ".join(filter(None, (operation or record.dialect, storable(attempt.model))))
-                self._emit(record, number, name, parent, _of_attempt(attempt, operation))
+                self._emit(record, attempt, name, parent, _of_attempt(attempt, operation))
 
-    def _emit(self, record: Record, number: int, name: str, parent: Context | None, attributes: Json) -> trace.Span:
-        """Number 0 is the request itself, and its attempts follow."""
-        subject = record.attempts[number - 1] if number else record
+    def _emit(
+        self, record: Record, subject: _Subject, name: str, parent: Context | None, attributes: Json
+    ) -> trace.Span:
         if verdict := subject.verdict:
             attributes |= {
                 "relay.outcome": verdict.outcome.value,
@@ -106,8 +107,8 @@ class Spans:
             int((record.started_at + moment - record.started) * 1e9)
             for moment in (subject.started, subject.ended or record.ended or subject.started)
         )
-        self._ids.span_id = _span_id(record, number)
-        kind = SpanKind.CLIENT if number else SpanKind.SERVER
+        self._ids.span_id = _span_id(record, subject)
+        kind = SpanKind.SERVER if subject is record else SpanKind.CLIENT
         span = self._tracer.start_span(name, parent, kind, known, start_time=started)
         if "error.type" in known:
             span.set_status(StatusCode.ERROR)  # with no description: a provider's message is text
@@ -177,8 +178,10 @@ def _trace_id(record: Record) -> int:
     return int(record.trace_id, 16) if record.trace_id else _derived(record.id, 16)
 
 
-def _span_id(record: Record, number: int) -> int:
-    return _derived(f"{record.id}/{number}", 8)
+def _span_id(record: Record, subject: _Subject) -> int:
+    """An attempt's place in the list would not do: one that is corrected and sent again is taken out."""
+    attempt = "" if subject is record else f"{subject.upstream}/{subject.started}"
+    return _derived(f"{record.id}/{attempt}", 8)
 
 
 def _derived(name: str, size: int) -> int:

@@ -5,7 +5,18 @@ import re
 from tests.kit.processes import Relay
 from tests.kit.streams import ask, frames
 
-NOT_FOR_SERVING = {"rich", "pygments", "httpx", "jinja2", "opentelemetry", "grpc", "psycopg", "genai_prices"}
+NOT_FOR_SERVING = {
+    "aiohttp",
+    "sqlalchemy",
+    "rich",
+    "pygments",
+    "httpx",
+    "jinja2",
+    "opentelemetry",
+    "grpc",
+    "psycopg",
+    "genai_prices",
+}
 
 
 def test_serving_imports_nothing_that_only_other_commands_and_settings_need(tmp_path, provider):

@@ -76,14 +76,14 @@ def test_after_sigkill_rows_survive_and_the_open_one_reads_crashed(tmp_path, pro
 
 WITH_A_BUG = """
 from relay.__main__ import main
-from relay.wire import sse
+from relay.core.flow import Flow
 
-fields = sse.fields
-def buggy(frame):
+plain_text = Flow.plain_text
+def buggy(flow, frame):
     if b"vapour" in frame:
         raise KeyError("upstream-key-0123456789")
-    return fields(frame)
-sse.fields = buggy
+    return plain_text(flow, frame)
+Flow.plain_text = buggy
 main()
 """
 

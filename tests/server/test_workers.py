@@ -26,9 +26,9 @@ CLIENTS = {
 
 def settings(provider, **more):
     return {
-        "upstreams": {name: provider.upstream(name) for name in "ab"},
+        "upstreams": {name: provider.upstream(name) for name in "abc"},
         "routes": [
-            {"model": "ailing", "targets": [{"upstream": "b", "model": "ailing"}], "policy": {"cooldown": 60}},
+            {"model": "ailing", "targets": [{"upstream": "c", "model": "ailing"}], "policy": {"cooldown": 60}},
             {"model": "*", "targets": [{"upstream": "a"}, {"upstream": "b"}]},
         ],
         "policy": {**QUICK, "idle_timeout": 20},

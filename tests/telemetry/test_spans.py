@@ -124,7 +124,8 @@ def test_other_paths_have_spans_too(relay, provider, receiver):
     script = provider.script(json_reply({"data": [], "usage": {"prompt_tokens": 3}}))
     relay.http.post("/v1/embeddings", json={"model": "e", "input": "x"}, headers={**script.headers, **under("e" * 32)})
     _, attempt = receiver.trace("e" * 32, 2)
-    assert (attempt.name, attributes(attempt)["relay.outcome"]) == ("embeddings e", "completed")
+    assert (attempt.name, attributes(attempt)["gen_ai.usage.input_tokens"]) == ("embeddings e", 3)
+    assert script.asked[0].headers["traceparent"] == f"00-{'e' * 32}-{attempt.span_id.hex()}-01"
 
 
 def test_a_trace_that_the_caller_does_not_sample_stays_so(relay, provider, receiver):
