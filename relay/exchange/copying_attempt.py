@@ -13,7 +13,7 @@ from relay.model.usage import Usage
 from relay.upstream.connection import Headers
 from relay.upstream.provider import Upstream
 from relay.wire.codings import CodingError
-from relay.wire.jsonx import Json, obj
+from relay.wire.jsonx import Json, loads_object, obj, string
 
 _KEPT = 2**13  # of each end of a body
 _USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')
@@ -29,16 +29,17 @@ class CopyOwner(Owner, Protocol):
 class Meter:
     """Finds the usage at either end of a body of any size."""
 
-    def __init__(self, known: Json, *, counts_images: bool) -> None:
+    def __init__(self, known: Json, *, counts_images: bool, start_bytes: int = _KEPT) -> None:
         self._known, self._counts_images = known, counts_images  # units that the request tells
         self._start = self._end = b""
+        self._start_bytes = start_bytes
         self._images = 0
 
     def feed(self, data: bytes) -> None:
         if self._counts_images:
             seam = self._end[-32:]
             self._images += len(_IMAGE.findall(seam + data)) - len(_IMAGE.findall(seam))
-        self._start += data[: _KEPT - len(self._start)]
+        self._start += data[: self._start_bytes - len(self._start)]
         self._end = (self._end + data[-_KEPT:])[-_KEPT:]
 
     def names(self) -> Json:
@@ -46,6 +47,10 @@ class Meter:
         return {
             key.decode(): name.decode() for kept in (self._start, self._end) for key, name in _PRICED_BY.findall(kept)
         }
+
+    def id(self) -> str:
+        """Of the object that a short answer holds."""
+        return string(loads_object(self._start).get("id"))[:512]
 
     def report(self) -> Json:
         for kept in (self._end, self._start):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from urllib.parse import parse_qs
 
 from relay import dialects, translation
 from relay.core.limits import MIB
@@ -22,21 +23,29 @@ from relay.wire.raw_body import RawBody
 
 IN_A_THREAD_ABOVE = MIB  # reading a larger request would keep other streams waiting
 _MODEL_CHARS = 256
+_NAMING_STORED = frozenset({"previous_response_id", "conversation"})
 
 Resume = Callable[[Dialect, Collection[Prefill]], Resumption | None]
 
 
 def read_object(exchange: Exchange, data: bytes) -> RawBody:
+    client = exchange.record.client
     try:
         body = RawBody(data)
-        if exchange.gateway.quotas.restricts_models(exchange.record.client) and body.repeats_a_key():
-            raise ValueError("it gives a key twice")
+        exchange.gateway.quotas.inspect(client, body)
+        if client and not _NAMING_STORED.isdisjoint(body.members) and body.repeats_a_key():
+            raise ValueError("it gives a key twice")  # the provider might read the id whose owner was not checked
     except TypeError:
         raise Rejection(400, "invalid_json", "The request must be a JSON object.") from None
     except ValueError as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
         raise Rejection(400, "invalid_json", f"The request is not readable JSON: {cause}.") from None
     return body
+
+
+def models_in(query: str) -> list[str]:
+    """Some gateways prefer one of these to the body's."""
+    return parse_qs(query).get("model", []) if query else []
 
 
 def route_of(exchange: Exchange, model: str) -> Route:

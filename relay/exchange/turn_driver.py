@@ -20,7 +20,8 @@ from relay.exchange.attempt import Attempt, Outgoing
 from relay.exchange.driver import Driver, Exchange
 from relay.exchange.failures import error_response
 from relay.exchange.tracked_attempt import TrackedAttempt
-from relay.exchange.turn import IN_A_THREAD_ABOVE, Turn, Written
+from relay.exchange.turn import IN_A_THREAD_ABOVE, Turn, Written, models_in
+from relay.gateway.reserving import ASSUMED_OUTPUT
 from relay.model.dialect import Dialect, Prefill, Resumption
 from relay.model.usage import Usage
 from relay.translation.answers import AnswerTranslator
@@ -42,10 +43,12 @@ async def targets_for(
         pinned = await gateway.stored_responses.upstream_of(facts.previous_id, record.client) or pinned
     targets = gateway.routing.only(pinned, targets) if pinned else targets
     if record.client is not None:
-        limit = max(0, facts.limit or 0) * facts.choices
-        tokens = len(turn.body) // 4
+        if facts.conversation_id:
+            await gateway.stored_responses.upstream_of(facts.conversation_id, record.client)
+        limit = (max(0, facts.limit or 0) or ASSUMED_OUTPUT) * facts.choices
+        model = None if turn.query and {*models_in(turn.query)} - {turn.model} else turn.model
         gateway.quotas.admit(
-            record, turn.model or None, targets, input_tokens=tokens, output_limit=limit, spends=spends
+            record, model, targets, input_tokens=len(turn.body) // 4, output_limit=limit, spends=spends
         )
     return targets
 

@@ -12,12 +12,14 @@ from relay.accounting.prices import Prices
 from relay.accounting.record import Record
 from relay.config import Client, Config, globs
 from relay.core.verdict import Outcome, Rejection
+from relay.gateway import side_doors
 from relay.gateway.counters import NANO, Claim, Counters, Limit, Refusal
 from relay.gateway.reserving import ASSUMED_OUTPUT, RUNNING_THE_MODEL, Reserving
 from relay.ledger.spending import Spending
 from relay.model.usage import Usage
 from relay.telemetry.metrics import family
 from relay.upstream.routing import Target
+from relay.wire.raw_body import RawBody
 
 _PLENTY = 100  # with this many reservations left, a request is priced later, in a batch, which costs less
 
@@ -56,6 +58,22 @@ class Quotas:
         limits = self._limits_of(client) if client else None
         return limits is not None and bool(limits.models or limits.budget)
 
+    def inspect(self, client: str | None, body: RawBody) -> None:
+        """Refuses what a request may ask beside its `model`. Raises ValueError if providers could read it two ways."""
+        limits = self._limits_of(client) if client else None
+        if limits is None or not (limits.models or limits.budget):
+            return
+        if body.repeats_a_key():
+            raise ValueError("it gives a key twice")
+        if side_doors.FIELDS.isdisjoint(body.members):
+            return
+        if limits.models and not all(map(limits.lists, side_doors.other_models(body))):
+            message = f"The client {client} may not use a model that this request names as a fallback or in a tool."
+            raise Rejection(403, "model_not_allowed", message)
+        if limits.budget and side_doors.is_billed_later(body):
+            message = f"The client {client} has a budget, and the cost of a background response cannot be counted."
+            raise Rejection(403, "model_not_priced", message)
+
     def admit(
         self,
         record: Record,
@@ -75,7 +93,9 @@ class Quotas:
         if spends and (limits.models or limits.budget):
             if not model or record.path not in RUNNING_THE_MODEL:
                 message = f"The client {client} has limits on models or money, and this request could evade them."
-                raise Rejection(403, "model_not_allowed", f"{message} Name a model, on a path that runs it at once.")
+                raise Rejection(
+                    403, "model_not_allowed", f"{message} Name one model, in the body, on a path that runs it at once."
+                )
             if limits.budget:
                 reserve = self._reserving.most_for(record, model, targets, input_tokens, output_limit)
                 claim = self._claim(client, limits, reserve)
@@ -104,7 +124,8 @@ class Quotas:
             price(record)
             return
         client, claim, input_tokens, _ = self._uncharged.pop(record)
-        for attempt in record.attempts:  # one that the provider did not refuse is billed, whatever we saw of it
+        # Tracked attempts have their own estimates. Any other is billed too, unless the provider refused it.
+        for attempt in record.attempts if record.transport == "passthrough" else ():
             if attempt.usage is None and not (attempt.verdict and attempt.verdict.outcome is Outcome.FAILED):
                 attempt.usage = Usage(input_tokens, estimated=True)
         price(record)

@@ -1,4 +1,4 @@
-"""Which upstream has a stored response, and which client it belongs to."""
+"""Which upstream has a stored response or conversation, and which client it belongs to."""
 
 import anyio
 import anyio.to_thread
@@ -32,10 +32,10 @@ class StoredResponses:
             origin = origin or await self._from_ledger(response_id)
         except (LedgerUnavailable, TimeoutError):
             if client is not None:
-                message = "The relay's ledger is down, so it cannot tell whose response this is."
+                message = "The relay's ledger is down, so it cannot tell whose response or conversation this is."
                 raise Rejection(503, "ledger_unavailable", message) from None
         if origin and client is not None and origin[1] not in (None, client):
-            raise Rejection(404, "response_not_found", "This client has no response with that id.")
+            raise Rejection(404, "response_not_found", "This client has no response or conversation with that id.")
         return origin[0] if origin else None
 
     async def _from_ledger(self, response_id: str) -> _Origin | None:

@@ -144,6 +144,7 @@ class RequestFacts:
     is_stateful: bool = False  # the provider keeps something once it has accepted it
     in_background: bool = False
     previous_id: str = ""  # of the stored answer that it builds on
+    conversation_id: str = ""
 
 
 class Resumption(NamedTuple):

@@ -9,6 +9,7 @@ from starlette.types import Receive
 
 from relay.core.limits import MIB, REQUEST_BYTES, UPLOAD_BYTES
 from relay.core.verdict import Failure, Rejection
+from relay.dialects.responses import conversation_id
 from relay.exchange.attempt import Upload
 from relay.exchange.driver import Exchange
 from relay.exchange.turn import IN_A_THREAD_ABOVE, read_object
@@ -26,7 +27,7 @@ class Payload:
     """A body that names no model, and is held whole."""
 
     model = ""
-    previous_id = ""
+    previous_id = conversation_id = ""
     coding = b""  # the content-encoding that it still has
     can_repeat = True
 
@@ -46,6 +47,7 @@ class _Json(Payload):
         super().__init__(data)
         parsed = read_object(exchange, data)
         self.model, self.previous_id = (jsonx.string(parsed.get(key)) for key in ("model", "previous_response_id"))
+        self.conversation_id = conversation_id(parsed)
         if "voice" in parsed.members:
             self.fields = {"input_characters": len(jsonx.string(parsed.get("input")))}
 

@@ -2,7 +2,7 @@
 
 import re
 from time import monotonic
-from urllib.parse import parse_qs, quote, unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 import anyio.to_thread
 from starlette.types import Receive, Scope, Send
@@ -15,7 +15,7 @@ from relay.exchange.attempt import Attempt, Outgoing
 from relay.exchange.copying_attempt import CopyingAttempt, Meter
 from relay.exchange.driver import Driver, Exchange
 from relay.exchange.failures import error_response
-from relay.exchange.turn import IN_A_THREAD_ABOVE, route_of
+from relay.exchange.turn import IN_A_THREAD_ABOVE, models_in, route_of
 from relay.gateway import Gateway
 from relay.model.dialect import Dialect
 from relay.model.usage import prompt_tokens
@@ -28,13 +28,19 @@ from relay.upstream.routing import Route, Target
 from relay.wire import jsonx
 from relay.wire.codings import CompressibleBody
 
-_STORED_RESPONSE = re.compile(r"/responses/(?!compact$|input_tokens$)([^/]+)")
+_STORED = re.compile(  # an id may hold slashes, and a server may ignore case and whatever follows a ; or a space
+    r"/(?P<kind>responses|conversations)/(?!compact$|input_tokens$)\s*"
+    r"(?P<id>.+?)(?:/(?:cancel|input_items|items)\b.*|[;?#\s\0].*)?",
+    re.I | re.S,
+)
 _COUNTING = {"/messages/count_tokens": "messages", "/responses/input_tokens": "responses"}
 _OF_A_DIALECT = {**_COUNTING, "/responses/compact": "responses"}
 _LEAVES_NOTHING = re.compile(  # at the provider, so that it is safe to repeat
     r"/(embeddings|moderations|rerank|score|(de)?tokenize|images/\w+|audio/(speech|transcriptions|translations))"
 )
-_COSTS_NOTHING = re.compile(r"/(files|uploads(/.*)?|.*/cancel)")
+_COSTS_NOTHING = re.compile(r"/(files|(uploads|conversations)(/.*)?|[\w/.=+-]+/cancel)")
+_LONGEST_PATH = 2048
+_LARGEST_CONVERSATION = 2**17  # the object, whose metadata is bounded; not its items
 _TAKES_GZIP = re.compile(rb"gzip(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))")
 
 
@@ -86,12 +92,14 @@ class _Call:
         try:
             if self.plain_path.startswith("/models/"):
                 self.described_model = self.plain_path.removeprefix("/models/")
-            in_query = parse_qs(self.query.decode("latin-1")).get("model", [""])[-1]
-            self.model = model_in_path or payload.model or self.described_model or in_query
+            in_query = models_in(self.query.decode("latin-1"))
+            self.model = model_in_path or payload.model or self.described_model or "".join(in_query[-1:])
             route = route_of(exchange, self.model) if self.model else gateway.routing.default
             targets = await self._targets(route, payload)
-            tokens = len(payload.text) // 4
-            gateway.quotas.admit(exchange.record, self.model or None, targets, input_tokens=tokens, spends=self.spends)
+            is_certain = payload.model and {*in_query} <= {self.model}  # otherwise the provider might run another
+            model = self.model if is_certain or not self.spends else None
+            tokens = await _tokens_in(payload) if is_restricted else 0
+            gateway.quotas.admit(exchange.record, model, targets, input_tokens=tokens, spends=self.spends)
             if not targets:
                 return await self._answer_locally(payload)
             self.client.drop_if_idle_for(route.policy.idle_timeout)
@@ -101,13 +109,15 @@ class _Call:
 
     async def _targets(self, route: Route, payload: Payload) -> list[Target]:
         gateway, client, targets = self._exchange.gateway, self._exchange.record.client, route.targets
-        stored = _STORED_RESPONSE.match(self.plain_path)
-        if (response_id := stored[1] if stored else payload.previous_id) and (
-            client or len(gateway.routing.upstreams) > 1
-        ):
-            if maker := await gateway.stored_responses.upstream_of(response_id, client):
-                return gateway.routing.only(maker, targets)
-            if stored and not self.model:
+        if client and payload.conversation_id:
+            await gateway.stored_responses.upstream_of(payload.conversation_id, client)
+        stored = _STORED.fullmatch(self.plain_path[:_LONGEST_PATH])
+        named = stored["id"] if stored else payload.previous_id
+        if named and (client or len(gateway.routing.upstreams) > 1):
+            for each in dict.fromkeys((named, named.partition("/")[0])):
+                if maker := await gateway.stored_responses.upstream_of(each, client):
+                    return gateway.routing.only(maker, targets)
+            if stored and stored["kind"] == "responses" and not self.model:
                 self.is_search = True
                 return targets
         if dialect := _OF_A_DIALECT.get(self.plain_path):
@@ -118,16 +128,22 @@ class _Call:
         """No target speaks the dialect that this path belongs to."""
         if self.plain_path not in _COUNTING:
             raise Rejection(400, "untranslatable", f"No upstream for this model serves /v1{self.plain_path}.")
-        count = {"input_tokens": await anyio.to_thread.run_sync(prompt_tokens, bytes(payload.text))}
+        count = {"input_tokens": await _tokens_in(payload)}
         kind = {"object": "response.input_tokens"} if self.dialect is not dialects.MESSAGES else {}
         self.client.answer(200, [(b"content-type", b"application/json")], jsonx.dumps(kind | count))
         return PASSED
+
+
+async def _tokens_in(payload: Payload) -> int:
+    text = bytes(payload.text)
+    return await anyio.to_thread.run_sync(prompt_tokens, text) if len(text) > IN_A_THREAD_ABOVE else prompt_tokens(text)
 
 
 class Passthrough(Driver):
     def __init__(self, exchange: Exchange, call: _Call, payload: Payload, route: Route, targets: list[Target]) -> None:
         super().__init__(exchange, route, targets, payload.text)
         self._call, self._payload = call, payload
+        self._conversation: Meter | None = None  # reads the answer that makes one
         is_stateless = call.plain_path in _OF_A_DIALECT or _LEAVES_NOTHING.fullmatch(call.plain_path)
         self._is_safe_to_repeat = bool(call.only_reads or is_stateless)
 
@@ -156,7 +172,16 @@ class Passthrough(Driver):
         )
         outgoing = Outgoing(head, body, is_fresh=not (payload.can_repeat and self._is_safe_to_repeat))
         meter = Meter(payload.fields, counts_images=call.plain_path.startswith("/images/")) if call.spends else None
+        if call.method == "POST" and call.plain_path == "/conversations" and self._record.client:
+            meter = self._conversation = Meter({}, counts_images=False, start_bytes=_LARGEST_CONVERSATION)
         return CopyingAttempt(self, index, target.upstream, record, outgoing, meter)
+
+    def _complete_record(self) -> None:
+        super()._complete_record()
+        record = self._record
+        if self._conversation and record.upstream and (made := self._conversation.id()):
+            record.response_id = self.masker.text(made)  # the row is how other replicas know whose it is
+            self._gateway.stored_responses.note(record.response_id, record.upstream, record.client)
 
     def _after_failure(self, attempt: Attempt) -> NextAttempt | None:
         self._told, verdict = attempt, attempt.record.verdict

@@ -1,5 +1,7 @@
 """A client's limits, and the ways around them that must not work. Each test has a client of its own."""
 
+import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,7 +25,9 @@ CLIENTS = {
     "rich": {"budget": {"usd": 1000, "per": "month"}},
     "narrow": {"max_open": 2},
     "narrow-socket": {"max_open": 1, "models": ["m"], **A_DOLLAR},
-    **dict.fromkeys([*WITH_TOOLS, "unpriced", "crowd", "leaver", "unlucky", "embedder"], A_DOLLAR),
+    **dict.fromkeys(
+        [*WITH_TOOLS, "unpriced", "crowd", "leaver", "impatient", "impatient-embedder", "unlucky", "embedder"], A_DOLLAR
+    ),
 }
 
 
@@ -76,6 +80,45 @@ def test_work_that_runs_later_is_refused_whatever_model_it_names(relay, provider
     assert post(relay, "free", script, where, input_file_id="file-1").is_success
 
 
+@pytest.mark.parametrize("where", ["chat/completions", "responses", "embeddings"])
+def test_a_second_model_does_not_slip_through(relay, provider, where):
+    script = provider.script(json_reply({}))
+    headers = {**script.headers, **bearer("listed"), "content-type": "application/json"}
+    for query, body in [
+        ("", '{"model": "maxi", "model": "m"}'),
+        ("", '{"model": "m", "\\u006dodel": "maxi"}'),
+        ("", '{"model": "m", "Model": "maxi"}'),
+        ("?model=maxi&model=m", '{"model": "m"}'),
+        ("?model=m", '{"Model": "maxi"}'),
+        ("?model=m", '{"model": "maxi"}'.encode("utf-16")),
+        ("", '{"model": "m", "models": ["m", "maxi"]}'),
+        ("", '{"model": "m", "fallbacks": [{"model": "maxi"}]}'),
+        ("", '{"model": "m", "tools": [{"type": "advisor", "model": "maxi"}]}'),
+    ]:
+        assert relay.http.post(f"/v1/{where}{query}", content=body, headers=headers).status_code in (400, 403), body
+    assert not script.asked
+    listed = '{"model": "m", "models": ["mini-1"], "tools": [{"type": "function", "name": "model"}]}'
+    relay.http.post(f"/v1/{where}?model=m", content=listed, headers=headers)
+    assert script.asked
+
+
+def test_the_list_holds_for_uploads_deployments_and_listings(relay, provider):
+    script = provider.script(json_reply({"data": [{"id": name} for name in ("maxi", "mini-1")]}))
+    headers = {**script.headers, **bearer("listed")}
+
+    def upload(*models):
+        form = {"data": {"model": [*models]}, "files": {"file": b"sound"}}
+        return relay.http.post("/v1/audio/transcriptions", **form, headers=headers).status_code
+
+    assert [upload("m"), upload("maxi"), upload("maxi", "m"), upload()] == [200, 403, 400, 403]
+    for where in ("chat/completions", "embeddings"):
+        deployed = relay.http.post(f"/openai/deployments/maxi/{where}", json={"model": "m"}, headers=headers)
+        assert deployed.status_code == 403
+    assert len(script.asked) == 1
+    assert [model["id"] for model in relay.http.get("/v1/models", headers=headers).json()["data"]] == ["mini-1"]
+    assert relay.http.get("/v1/models/maxi", headers=headers).status_code == 403
+
+
 def test_the_rate_is_limited(relay, provider):
     script = provider.script(GOOD)
     answers = [ask(relay, "chat", script, bearer("hasty")) for _ in range(3)]
@@ -120,6 +163,13 @@ def test_a_budget_needs_a_price_on_every_target(relay, provider):
     assert refusal(relay, post(relay, "unpriced", script, "audio/speech", model="m")) == (403, "model_not_priced")
 
 
+def test_a_budget_takes_no_background_response(relay, provider):
+    script = provider.script(json_reply({"data": []}))
+    later = ask(relay, "responses", script, bearer("unpriced"), background=True)
+    assert refusal(relay, later) == (403, "model_not_priced")
+    assert post(relay, "unpriced", script, "images/generations", model="m", background="transparent").is_success
+
+
 def test_open_requests_reserve_their_cost_and_that_is_not_called_spent(relay, provider):
     release = threading.Event()
     script = provider.script([*GOOD[:2], release, *GOOD[2:]])
@@ -150,6 +200,21 @@ def test_leaving_early_is_charged(relay, provider):
     assert row["cost_usd"] > 0
 
 
+@pytest.mark.parametrize(("client", "where"), [("impatient", "chat/completions"), ("impatient-embedder", "embeddings")])
+def test_leaving_before_any_answer_is_charged_for_the_input(relay, provider, client, where):
+    release = threading.Event()
+    script = provider.script(lambda _: release.wait(20) and json_reply({}))
+    body = json.dumps(request("chat", "reader", stream=False))
+    headers = {"host": "localhost", "content-length": len(body), **script.headers, **bearer(client)}
+    with socket.create_connection(("127.0.0.1", relay.port)) as connection:
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        connection.sendall(f"POST /v1/{where} HTTP/1.1\r\n{lines}\r\n{body}".encode())
+        eventually(lambda: script.asked)
+    (row,) = relay.rows(at_least=1, client=client)
+    release.set()
+    assert row["outcome"] == "cancelled" and spent(relay, client) == pytest.approx(row["cost_usd"]) != 0
+
+
 def test_lost_attempts_are_charged(relay, provider):
     unfinished_call = frames("chat", "", '{"path":"notes.md"}')[:-3]
     row = relay.row(ask(relay, "chat", provider.script(unfinished_call, GOOD), bearer("unlucky")))
@@ -166,9 +231,10 @@ def test_an_answer_without_usage_is_charged_by_estimate(relay, provider):
 
 def test_each_turn_of_a_websocket_is_held_to_the_limits(relay, provider):
     script = provider.script(frames("responses", FOUR_TOKENS))
-    with open_socket(relay, {**script.headers, **bearer("narrow-socket")}) as socket:
-        assert turn(socket, model="maxi")[-1]["error"]["code"] == "model_not_allowed"
-        assert [turn(socket)[-1]["type"] for _ in range(3)] == ["response.completed"] * 3
-        last = turn(socket)[-1]
+    with open_socket(relay, {**script.headers, **bearer("narrow-socket")}) as turns:
+        assert turn(turns, model="maxi")[-1]["error"]["code"] == "model_not_allowed"
+        assert turn(turns, models=["maxi"])[-1]["error"]["code"] == "model_not_allowed"
+        assert [turn(turns)[-1]["type"] for _ in range(3)] == ["response.completed"] * 3
+        last = turn(turns)[-1]
         assert (last["status"], last["error"]["code"]) == (429, "insufficient_quota")
     assert len(script.asked) == 3

@@ -53,7 +53,8 @@ class Responses(Dialect):
             elif item.encrypted_content:
                 facts.flaws.note_signatures((item.encrypted_content,))
         facts.in_background = bool(body.get("background"))
-        facts.is_stateful = facts.in_background or bool(body.get("conversation"))
+        facts.conversation_id = conversation_id(body)
+        facts.is_stateful = facts.in_background or bool(facts.conversation_id)
         facts.previous_id = string(body.get("previous_response_id"))
         facts.has_provider_tools = not all(map(_is_client_tool, body.shaped("tools", Tool)))
         is_free = body.get("store") is False and not has_format(obj(body.get("text")).get("format"))
@@ -95,3 +96,8 @@ def _is_client_tool(tool: Tool) -> bool:
     if tool.type == "shell":
         return obj(tool.environment).get("type") in (None, "local")
     return tool.type in _CLIENT_TOOLS or tool.execution == "client"
+
+
+def conversation_id(body: RawBody) -> str:
+    named = body.get("conversation")
+    return string(named.get("id") if type(named) is dict else named)
