@@ -105,7 +105,8 @@ def next_attempt(
     if untried:
         return NextAttempt(untried[0])
     if repeats:
-        return min(repeats, key=lambda step: step.wait)
+        any_named_a_wait = any(each.verdict.retry_after for each in past)
+        return min(repeats, key=lambda step: step.wait) if any_named_a_wait else repeats[0]
     stalled = allowance.resumed_at is not None and last.verdict.reason == Cut.STALL and last.target in usable
     return NextAttempt(last.target) if stalled else None  # there is no other to ask for the rest
 
