@@ -90,7 +90,7 @@ class CaptureFolder:
         self._room = 0  # until the folder is looked at again
 
     def save(self, name: str, recording: Recording, status: int, record: AttemptRecord, masker: Masker) -> None:
-        if 200 <= status < 300 and len(self._waiting) < _MOST_WAITING:
+        if status and len(self._waiting) < _MOST_WAITING:
             self._waiting.add(name)
             self._writer.submit(self._write, name, recording, status, record, masker)
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from relay import dialects
+from relay.core.errors import http_error
 from relay.core.masking import Masker
 from relay.core.source import BodySource
 from relay.core.tracker import TOO_LARGE, Rules, Tracker
-from relay.core.verdict import Cut
+from relay.core.verdict import Cut, Verdict
 from relay.evidence.capture import Capture
 from relay.wire import sse
 from relay.wire.codings import TooLarge
@@ -19,6 +20,11 @@ def replay(capture: Capture) -> Iterator[str]:
     rules = Rules(choices=capture.choices, limit=capture.limit, trust_done=capture.trust_done)
     tracker, source = Tracker(dialects.BY_NAME[capture.dialect], rules, Masker()), BodySource()
     yield f"A {capture.dialect} answer from {_printable(capture.upstream)}, HTTP {capture.status}"
+    if capture.status >= 300:
+        body = b"".join(data for _, data in capture.timed_reads())
+        yield _shortened(body)
+        yield _shown(http_error(capture.status, body, Masker()))
+        return
     yield f"{'ms':>8}  {'frame':<10}  data"
     for ms, data in capture.timed_reads():
         try:
@@ -41,7 +47,7 @@ def replay(capture: Capture) -> Iterator[str]:
         tracker.end(capture.end)
         yield f"{capture.end_ms:>8}  {_ENDS.get(capture.end, 'the body could not be read')}"
     if (verdict := tracker.verdict) is not None:
-        yield _printable(f"Verdict: {verdict.outcome}, {verdict.reason}. {verdict.message}")
+        yield _shown(verdict)
     if verdict is None or verdict.reason != capture.reason:
         yield _printable(f"Recorded as: {capture.outcome}, {capture.reason}. {capture.message}")
 
@@ -55,10 +61,18 @@ def _step(tracker: Tracker, ms: int, frame: bytes) -> str:
         fate = (
             "sent" if released and not tracker.held.frames else "held" if len(tracker.held.frames) > held else "dropped"
         )
-    text = (sse.fields(frame)[1] or frame.strip()).decode(errors="replace")
+    return f"{ms:>8}  {fate:<10}  {_shortened(sse.fields(frame)[1] or frame.strip())}"
+
+
+def _shown(verdict: Verdict) -> str:
+    return _printable(f"Verdict: {verdict.outcome}, {verdict.reason}. {verdict.message}")
+
+
+def _shortened(data: bytes) -> str:
+    text = data.decode(errors="replace")
     if len(text) > 2 * _SHOWN_CHARS:
         text = f"{text[: _SHOWN_CHARS // 2]} ... {text[-_SHOWN_CHARS * 3 // 2 :]}"
-    return f"{ms:>8}  {fate:<10}  {_printable(text)}"
+    return _printable(text)
 
 
 def _printable(text: str) -> str:

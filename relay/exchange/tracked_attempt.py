@@ -35,7 +35,7 @@ class TurnOwner(Owner, Protocol):
 class TrackedAttempt(Attempt):
     _owner: TurnOwner
     recording: Recording | None = None
-    is_plain = False  # the last read ended in plain text, so the next may be only more of it
+    is_plain = False  # the last read left nothing held, so the next may be only more text
     _seen_progress = 0
 
     def __init__(
@@ -54,16 +54,14 @@ class TrackedAttempt(Attempt):
     @property
     def text_at(self) -> float:
         """When plain text last went to the client, which the owner does not hear of."""
-        return self._progress_at if self.is_plain and self.flow.is_live else 0.0
+        return self._progress_at if self.is_plain else 0.0
 
     def on_data(self, data: bytes) -> None:
         """The path of a token."""
-        if self.is_plain and (out := self._plain_text(data)) is not None:
-            if out and not self._write(out):
+        if self.is_plain and (out := self._plain_text(data)):
+            if not self._write(out):
                 self._wait_for_client()
             now = monotonic()
-            if not out and now > self._owner.hold_until and not self.tracker.held.committed:
-                self._pass_on(self.flow.commit())
             if now - self._progress_at > self._longest_gap:
                 self._longest_gap = now - self._progress_at
             self._progress_at = now
@@ -80,15 +78,19 @@ class TrackedAttempt(Attempt):
         self._owner.wrote_at = max(self._owner.wrote_at, self.text_at)
         frames = tracker.data_frames
         out = flow.feed(data) if data else b""
-        if self._byte_at > self._owner.hold_until and not tracker.held.committed and tracker.verdict is None:
-            flow.catch_up()
-            out += flow.commit() if tracker.data_frames > frames else b""
+        if self._byte_at > self._owner.hold_until and tracker.data_frames > frames and tracker.verdict is None:
+            out += flow.commit()
         if end is not None:
             out += self._end_flow(end, "")
         self._pass_on(out)
 
     def _on_cut(self, cut: Cut, detail: str) -> None:
         self._pass_on(self._end_flow(cut, detail))
+
+    def _end_error(self, body: bytes | None) -> None:
+        if self.recording is not None and body:
+            self.recording.add(body, self._byte_at)
+        super()._end_error(body)
 
     def _end_flow(self, cut: Cut, detail: str) -> bytes:
         if self.recording is not None:

@@ -108,6 +108,9 @@ async def _play_capture(capture: Capture, scope: Scope, receive: Receive, send: 
     with contextlib.suppress(ClientDisconnect):
         await Request(scope, receive).body()
     reads = [*capture.timed_reads(), (capture.end_ms, b"")]
+    if capture.status >= 300:
+        body = b"".join(data for _, data in reads)
+        return await Response(body, capture.status, media_type="application/json")(scope, receive, send)
     is_stream = reads[0][1].lstrip()[:1] != b"{"
     writes = [((ms - earlier) / 1000, data) for (earlier, _), (ms, data) in pairwise([(0, b""), *reads])]
     fault = {Cut.RESET: "drop", Cut.STALL: "stall"}.get(capture.end or Cut.EOF, "eof")
