@@ -62,7 +62,7 @@ class BodySource:
             first = (data if len(start) > len(data) + 3 else start.removeprefix(sse.BOM)).lstrip()[:1]
             self._is_document, self.is_stream = bool(first) and first in b"{[<", first not in b"{[<"
         if self._is_document and len(start) - len(data) < _SHORT and (end := _END_OF_BARE.search(start, 0, _SHORT)):
-            self.is_stream = _is_error(start[: end.start()]) and bool(start[end.start() :].strip())
+            self.is_stream = _is_error(start[: end.start()]) and b'"output"' not in start[: end.start()]  # a response
             self._is_document = not self.is_stream
         if self.is_stream:
             self._start = bytearray()

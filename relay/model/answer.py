@@ -85,6 +85,7 @@ class Detail:
     native: Json
     shows: bool = False  # it counts as output
     runs: bool = False  # a client may run the call on seeing it
+    text: str = ""  # reasoning in it that has come in no other form
 
 
 @dataclass(slots=True)

@@ -76,6 +76,8 @@ class AnswerTranslator:
                 if part is not self._theirs:
                     self._open(part, out)
                 self._say(part, text, out)
+            case answer.Detail(part, text=text) if part and text:
+                self._take(Delta(part, text), out)
             case answer.Section(part) if part is self._theirs and part.kind is Kind.REASONING:
                 self._say(part, "\n\n", out)
             case Opened(part) if isinstance(part, Call):

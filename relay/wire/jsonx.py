@@ -1,8 +1,6 @@
 """JSON that is fast to look at, exact to rewrite, and safe to pick apart."""
 
 import json
-from collections import deque
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -51,12 +49,8 @@ def loads_object(data: bytes | str) -> Json:
 
 def is_json(data: str) -> bool:
     """Strictly so: without NaN or lone surrogates."""
-    return are_all_json((data,))
-
-
-def are_all_json(texts: Iterable[str]) -> bool:
     try:
-        deque(map(_CHECK.decode, texts), 0)
+        _CHECK.decode(data)
     except REFUSED:
         return False
     return True
@@ -231,4 +225,6 @@ _FEW = msgspec.json.Decoder(  # a list that is refused as soon as it turns out t
 )
 _STANDARD = json.JSONDecoder()
 _STANDARD_PAIRS = json.JSONDecoder(object_pairs_hook=list)
-_STANDARD_EXACT = json.JSONDecoder(parse_float=Verbatim, parse_constant=Verbatim)
+_STANDARD_EXACT = json.JSONDecoder(
+    parse_float=Verbatim, parse_constant=Verbatim, parse_int=lambda text: Verbatim(text) if text == "-0" else int(text)
+)

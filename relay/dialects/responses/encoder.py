@@ -27,6 +27,7 @@ class _Item:
     section: Json | None = None  # the open one
     text: list[str] = field(default_factory=list)
     text_is_done: bool = False
+    done: Json | None = None  # as it was closed, which the terminal repeats
 
 
 class ResponsesEncoder(Encoder):
@@ -75,7 +76,7 @@ class ResponsesEncoder(Encoder):
                 position = self._place(part)
                 self._items[part] = item = _Item(self._opened(part))
                 yield {"type": ADDED, "output_index": position, "item": item.fields}
-            case Section(part, native) if native.get("type") in SECTIONS:
+            case Section(part, native) if string(native.get("type")) in SECTIONS:
                 yield from self._open_section(part, native)
             case Detail(part, native) if part and native:
                 yield from self._detail(part, native)
@@ -85,7 +86,8 @@ class ResponsesEncoder(Encoder):
                     _, name, key = CALLS[part.form]
                     whole = {"name": part.name, key: self.shown.text_of(part)}
                     yield {"type": f"response.{name}.done", **self._at(part), **whole}
-                yield {"type": DONE, "output_index": self._positions[part], "item": self._finished(part)}
+                done = self._items[part].done = self._finished(part)
+                yield {"type": DONE, "output_index": self._positions[part], "item": done}
             case answer.Ended():
                 yield from self._close_open_parts()
                 response = self.document()
@@ -105,6 +107,8 @@ class ResponsesEncoder(Encoder):
         usage = openai_usage(ended.usage, "input", "output") if ended.report is None else ended.report or None
         native = ended.native or {}
         response = self._response("completed", **{key: value for key, value in native.items() if key != "status"})
+        if "id" in native and "output" in native:  # the provider's own, which needs nothing made up
+            response = {key: response[key] for key in (*native, *(self.shown.head or ()), "status")}
         response |= {"output": self.finished_items(), "usage": usage}
         if stop and stop.stop in _SHORT_STOPS:
             details = {"reason": stop.reason or _SHORT_STOPS[stop.stop]}
@@ -166,6 +170,8 @@ class ResponsesEncoder(Encoder):
         if part.final is not None:
             return part.final
         item, stop = self._items[part], self.shown.stops.get(0)
+        if item.done is not None:
+            return item.done
         fields = item.fields | item.lists
         if "status" in fields:
             is_cut = stop and stop.stop in _SHORT_STOPS and part is next(reversed(self.shown.texts))
