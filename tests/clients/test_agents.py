@@ -5,8 +5,8 @@ import pytest
 from tests.clients import agents
 from tests.clients.agents import ANNOUNCEMENT, KEY, SPEAKS, Model, Turn
 from tests.kit.processes import Relay
-from tests.kit.provider import Provider, Reply
-from tests.kit.streams import TEXT, until
+from tests.kit.provider import Provider, Reply, http_error
+from tests.kit.streams import TEXT, WITH_TOOLS, until
 
 pytestmark = [pytest.mark.clients, pytest.mark.usefixtures("node", "offline")]
 each_agent = pytest.mark.parametrize("agent", SPEAKS)
@@ -62,6 +62,53 @@ def test_a_call_cut_after_its_announcement_and_an_answer_cut_in_its_text_are_con
     assert_done(run)
     assert saved(rows) == [[("first", "truncated"), ("continuation", "completed")]] * 2
     assert model.asked[2].body.count(ANNOUNCEMENT.encode()) == 1
+
+
+@each_agent
+def test_an_overloaded_provider_is_sat_out(work, agent):
+    busy = [lambda _: http_error(503, "overloaded_error")] * 5
+    run, rows = work(agent, Model(*busy, kept_call(), Turn.say), policy={"backoff": 0.02})
+    assert_done(run)
+    assert saved(rows) == [[("first", "failed"), *[("retry", "failed")] * 4, ("retry", "completed")]]
+
+
+@each_agent
+def test_arguments_that_are_only_wrong_go_back_to_the_model(work, agent):
+    def wrong(turn):
+        return turn.call("lost", spoil=lambda arguments: f"{arguments[:-1]},}}")
+
+    run, rows = work(agent, Model(wrong, kept_call(), Turn.say))
+    assert_done(run)
+    assert {row["outcome"] for row in rows} == {"completed"} and not saved(rows)
+
+
+@each_agent
+def test_where_the_relay_cannot_save_a_turn_the_agent_still_can(work, agent):
+    run, rows = work(agent, Model(cut_call(ANNOUNCEMENT), kept_call(), Turn.say), policy={"max_continuations": 0})
+    assert_done(run)
+    assert [row["withheld_calls"] for row in rows if row["outcome"] == "truncated"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("agent", "spoken"), [(agent, spoken) for agent in SPEAKS for spoken in WITH_TOOLS if spoken != SPEAKS[agent]]
+)
+def test_each_agent_works_on_a_provider_of_another_dialect(work, agent, spoken):
+    model = Model(cut_call(), kept_call(ANNOUNCEMENT, thought="It needs a line."), Turn.say)
+    run, rows = work(agent, model, speaks=[spoken])
+    assert_done(run)
+    assert {attempt["dialect"] for row in rows for attempt in row["attempts"]} == {spoken}
+    assert b"echo kept" in model.asked[-1].body and b"echo lost" not in model.asked[-1].body
+
+
+def test_codex_survives_cuts_with_a_websocket_on_both_sides(work):
+    model = Model(cut_call(), kept_call(), lambda turn: Reply(until(turn.say(), "below"), "close"), Turn.say)
+    run, rows = work("codex-websocket", model, own_retries=False, websocket=True)
+    assert_done(run)
+    assert saved(rows) == [[("first", "truncated"), (kind, "completed")] for kind in ("retry", "continuation")]
+    assert {asked.method for asked in model.asked[:3]} == {"WEBSOCKET"}
+    after_the_call = model.asked[2].json
+    assert after_the_call["previous_response_id"]
+    assert [item["type"] for item in after_the_call["input"]] == ["function_call_output"]
 
 
 @pytest.mark.parametrize("agent", ["codex", "codex-websocket"])

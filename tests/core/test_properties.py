@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,20 @@ from relay.wire import jsonx
 from tests.kit.processes import QUICK, Relay
 from tests.kit.reading import assert_one_answer
 from tests.kit.strategies import ANSWERS, pieces_of
-from tests.kit.streams import ARGUMENTS, DIALECTS, WITH_TOOLS, Read, frames, path, request, stream_of, track, whole
+from tests.kit.streams import (
+    ARGUMENTS,
+    DIALECTS,
+    DONE,
+    WITH_TOOLS,
+    Read,
+    frame,
+    frames,
+    path,
+    request,
+    stream_of,
+    track,
+    whole,
+)
 
 NEWLINES = st.sampled_from([b"\n", b"\r\n", b"\r"])
 JUNK = st.sampled_from(
@@ -27,6 +41,12 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["type", "index", "id", "x"]), inner),
     max_leaves=4,
 )
+TELLING_FIELDS = [
+    *("error", "object", "type", "usage", "x_groq", "detail", "success", "base_resp", "choices", "id", "model"),
+    *("index", "output_index", "content_index", "item_id", "sequence_number", "finish_reason", "native_finish_reason"),
+    *("delta", "text", "content", "reasoning", "refusal", "tool_calls", "logprobs", "citations", "thinking"),
+]
+TELLING_VALUES = VALUES | st.sampled_from(["stop", 1, 2, {"message": "No."}, {"status_code": 1}, {"input_tokens": 7}])
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
 
 
@@ -88,6 +108,21 @@ def test_both_forms_of_an_answer_hold_the_same_text_calls_and_usage(dialect, ans
     assert (folded.result, folded.usage) == (unfolded.result, unfolded.usage)
     assert (folded.usage.input_tokens, folded.usage.output_tokens) == tokens
     assert_one_answer(dialect, unfolded.received)
+
+
+@pytest.mark.parametrize(("dialect", "client"), list(itertools.product(WITH_TOOLS, repeat=2)))
+@given(data=st.data())
+def test_the_quick_path_for_tokens_equals_the_full_one(dialect, client, data):
+    """One token's frame has a field that might matter, or is out of place."""
+    events = Read.of(b"".join(frames(dialect, "a b c d e f", ARGUMENTS, thought="g h i", tag="1"))).events
+    token = next(event for event in events if Read([event]).text == " d")
+    holders = [token, *(holder[key] for holder, key in places(token) if isinstance(holder[key], dict))]
+    data.draw(st.sampled_from(holders))[data.draw(st.sampled_from(TELLING_FIELDS))] = data.draw(TELLING_VALUES)
+    events.insert(data.draw(st.integers(0, len(events))), token)
+    stream = [*map(frame, events), *[DONE] * (dialect == "chat")][: data.draw(st.just(99) | st.integers(1, 30))]
+    for streams in (True, False):
+        play = partial(track, dialect, *stream, client_dialect=client, streams=streams)
+        assert play() == play(quick=False)
 
 
 def places(value):

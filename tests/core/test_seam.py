@@ -18,10 +18,10 @@ def test_where_several_overlaps_fit_the_one_asked_for_wins():
 
 
 @pytest.mark.parametrize("added", ["", ".", "\n"])
-def test_a_reply_that_adds_no_word_can_end_only_a_finished_sentence(added):
-    assert join(VerifiedSeam(TEXT, call_had_begun=False), TEXT[-40:], added) == added
+def test_a_reply_that_adds_no_word_can_end_only_text_that_the_provider_had_closed(added):
+    assert join(VerifiedSeam(TEXT, was_closed=True), TEXT[-40:], added) == added
     with pytest.raises(SeamMismatch):
-        join(VerifiedSeam(SENT, call_had_begun=False), SENT[-40:], added)
+        join(VerifiedSeam(TEXT), TEXT[-40:], added)
 
 
 def test_the_instructions_tag_is_no_part_of_the_answer():

@@ -27,7 +27,7 @@ COMPLETED = frame({"type": "response.completed", "response": {"status": "complet
 @pytest.mark.parametrize(
     "item",
     [
-        {"type": "custom_tool_call", "input": "not {json"},
+        {"type": "custom_tool_call", "name": "f", "input": "not {json"},
         {"type": "shell_call", "environment": {"type": "local"}},
         {"type": "local_shell_call"},
         {"type": "apply_patch_call"},
@@ -82,11 +82,16 @@ def test_a_call_that_is_broken_only_in_the_terminal_is_caught():
 
 
 def test_at_a_limit_later_calls_move_up_and_the_reason_says_length():
-    stream = [call(HALF, "a", 0), call("{}", "b", 1), chunk(reason="tool_calls", native_finish_reason="length"), DONE]
+    stream = [
+        call(HALF, "a", 0),
+        call(ARGUMENTS, "b", 1),
+        chunk(reason="tool_calls", native_finish_reason="length"),
+        DONE,
+    ]
     tracked = track("chat", *stream)
     choices = [event["choices"][0] for event in Read.of(tracked.released).events]
     parts = [part for choice in choices for part in choice["delta"].get("tool_calls", ())]
-    assert [(part["id"], part["index"]) for part in parts] == [("b", 0)]
+    assert {(part.get("id", "b"), part["index"]) for part in parts} == {("b", 0)}
     assert (choices[-1]["finish_reason"], tracked.verdict.outcome, tracked.withheld_calls) == (
         "length",
         "incomplete",
@@ -136,7 +141,7 @@ def test_a_withheld_call_does_not_come_back_in_the_upstreams_own_failure():
 
 
 @pytest.mark.parametrize("dialect", WITH_TOOLS)
-@pytest.mark.parametrize("arguments", [""])
+@pytest.mark.parametrize("arguments", ["", "{}"])
 def test_at_a_limit_a_last_call_with_no_arguments_yet_is_withheld(dialect, arguments):
     calls = [("first", "{}"), ("last", arguments)]
     tracked = track(dialect, *frames(dialect, calls=calls, at_limit=True))

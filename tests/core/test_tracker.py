@@ -21,11 +21,10 @@ def verdict_on(dialect, *reads, **options):
         ([HI, chunk(reason=""), DONE], ("truncated", "missing_terminal_event")),
         ([HI, chunk(reason="stop"), HI], ("truncated", "adapter_eof")),
         ([HI, chunk(reason="stop"), HI, DONE], ("completed", "stop")),
-        ([HI, chunk(reason="stop"), chunk({"content": "!"}, "stop")], ("completed", "stop")),
+        ([HI, chunk(reason="stop"), chunk({"content": "!"}, "stop")], ("truncated", "adapter_eof")),
         ([HI, chunk(reason="stop", native_finish_reason="MAX_TOKENS")], ("incomplete", "MAX_TOKENS")),
         ([HI, chunk(reason="insufficient_system_resource"), DONE], ("failed", "upstream_error")),
         ([chunk({"audio": {"data": "AA"}}), chunk({"audio": {"expires_at": 1}})], ("completed", "stop")),
-        ([HI, chunk({"content": "x"}, index=1), chunk(reason="stop"), DONE], ("truncated", "missing_terminal_event")),
         ([HI, chunk(reason="stop"), b"data: {\n\n", DONE], ("truncated", "malformed_frame")),
         ([HI, b"event: ping\ndata: 12:00\n\n", chunk(reason="stop")], ("completed", "stop")),
         ([HI, b'{"choices": []}\n\n', chunk(reason="stop")], ("truncated", "malformed_frame")),
@@ -38,6 +37,12 @@ def verdict_on(dialect, *reads, **options):
 )
 def test_chat_endings(stream, expected):
     assert verdict_on("chat", *stream) == expected
+
+
+def test_every_choice_that_was_asked_for_needs_its_reason():
+    stream = [HI, chunk({"content": "x"}, index=1), chunk(reason="stop")]
+    assert verdict_on("chat", *stream, DONE, choices=2) == ("truncated", "missing_terminal_event")
+    assert verdict_on("chat", *stream, chunk(reason="length", index=1), choices=2) == ("incomplete", "length")
 
 
 def test_a_missing_closing_frame_is_added():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.kit.provider import http_error
 from tests.kit.streams import ask, frames
 
 
@@ -52,3 +53,26 @@ def test_responses_loses_only_the_reasoning_that_is_left_dangling(repaired):
 def test_messages_loses_the_result_with_its_call(repaired):
     history = [*messages_turn(cut='{"a": "b', sound={"a": 1}), *messages_turn(alone="{")]
     assert repaired("messages", history) == (messages_turn(sound={"a": 1}), 2)
+
+
+WRONG = {
+    "chat": ("messages", chat_turn("{'port': 1}")),
+    "responses": ("input", responses_turn("a", '{"port": 1,}')),
+}
+
+
+@pytest.mark.parametrize("dialect", WRONG)
+def test_a_call_that_is_only_wrong_stays_until_the_provider_objects(repaired, relay_to_provider, provider, dialect):
+    field, wrong = WRONG[dialect]
+    question = {"role": "user", "content": "When is high tide?"}
+    assert repaired(dialect, [question, *wrong]) == ([question, *wrong], 0)
+    script = provider.script(http_error(400, message="Arguments must be JSON."), frames(dialect))
+    row = relay_to_provider.row(ask(relay_to_provider, dialect, script, **{field: [question, *wrong]}))
+    assert (script.upstreams, script.asked[1].json[field]) == ("aa", [question])
+    assert (row["outcome"], row["repaired_calls"]) == ("completed", 1)
+
+
+def test_it_is_sent_without_them_only_once(relay_to_provider, provider):
+    script = provider.script(http_error(400))
+    response = ask(relay_to_provider, "chat", script, messages=WRONG["chat"][1])
+    assert (response.status_code, len(script.asked)) == (400, 2)

@@ -9,24 +9,23 @@ from functools import partial
 
 import pytest
 
-from relay.core.recovery import Step, Try, next_step
-from relay.core.verdict import Cut, Outcome, Verdict, truncated
+from relay.core.recovery import Allowance, NextAttempt, PastAttempt, TargetState, next_attempt
 from tests.kit.processes import QUICK, Relay, eventually, free_port, route
 from tests.kit.provider import Reply, http_error, json_reply
-from tests.kit.streams import ARGUMENTS, TEXT, Read, ask, frames, path, request, until, whole
+from tests.kit.streams import ARGUMENTS, TEXT, Read, ask, frames, path, request, stream_error, track, until, whole
 
 GOOD = frames("chat")
 
 
-def status(number, code=None):
-    return Verdict(Outcome.FAILED, "upstream_error", number, provider_code=code)
+def status(number, code=None, message="No."):
+    return track("chat", stream_error("chat", status=number, code=code, message=message)).verdict
 
 
 def walk(verdict, retries, attempts):
-    tries = [Try(0, verdict, 0)]
-    while step := next_step(tries, retries, left=attempts - len(tries), backoff=1, now=0):
-        tries.append(Try(step.target, verdict, 0))
-    return "".join("abc"[each.target] for each in tries)
+    past, targets = [PastAttempt(0, verdict, 0)], [TargetState(each) for each in retries]
+    while step := next_attempt(past, targets, Allowance(attempts, attempts, patience=20, backoff=1), now=0):
+        past.append(PastAttempt(step.target, verdict, 0))
+    return "".join("abc"[each.target] for each in past)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +36,7 @@ def walk(verdict, retries, attempts):
         (status(500), [9, 0, 0], "aabc"),
         (status(401), [1, 0], "ab"),
         (status(400, "context_length_exceeded"), [0, 0], "ab"),
-        (truncated(Cut.STALL), [0], "a"),
+        (track("chat", end="stall").verdict, [0], "a"),
         (status(422), [1, 0], "a"),
     ],
 )
@@ -45,11 +44,13 @@ def test_the_order_of_attempts(verdict, retries, order):
     assert walk(verdict, retries, 4) == order
 
 
-def test_the_wait_doubles_and_yields_to_retry_after():
-    def wait(*retry_afters):
-        return next_step([Try(0, status(429), 0, each) for each in retry_afters], [0], left=1, backoff=1, now=0)
+def test_the_wait_doubles_and_yields_to_one_that_is_named_within_patience():
+    def wait(*messages):
+        past = [PastAttempt(0, status(429, message=each), 0, was_refused=True) for each in messages]
+        return next_attempt(past, [TargetState()], Allowance(4, None, patience=20, backoff=1), now=0)
 
-    assert [wait(None), wait(None, None), wait(7), wait(11)] == [Step(0, 1), Step(0, 2), Step(0, 7), None]
+    waits = [wait("No."), wait("No.", "No."), wait("Try again in 7s."), wait("Try again in 21s.")]
+    assert waits == [NextAttempt(0, 1), NextAttempt(0, 2), NextAttempt(0, 7), None]
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,7 @@ def start(tmp_path, provider):
 
 
 def health(relay, name):
-    return next(each for each in relay.http.get("/relay/upstreams").json()["data"] if each["name"] == name)
+    return next(each for each in relay.http.get("/relay/upstreams").json()["data"] if each["upstream"] == name)
 
 
 def test_a_failing_upstream_gets_about_a_fifth_more_than_the_offered_load(relay, provider):
@@ -141,7 +142,7 @@ def test_a_stale_connection_is_redialled_for_free_unless_the_request_has_effects
     script = provider.script(frames("responses"), Reply(end="mute"), frames("responses"))
     ask(relay, "responses", script)
     response = ask(relay, "responses", script, background=True)
-    assert (response.status_code, response.headers["x-should-retry"], len(script.asked)) == (502, "false", 2)
+    assert (response.status_code, len(script.asked)) == (502, 2)
 
 
 def test_one_callers_bad_key_cools_nothing_for_others(relay, provider):

@@ -40,12 +40,10 @@ class Read:
 
     @property
     def reasoning(self):
-        def shown(delta):
-            details = "".join(detail.get("text") or "" for detail in delta.get("reasoning_details") or ())
-            return delta.get("reasoning_content") or delta.get("reasoning") or details
-
+        plain = [delta.get("reasoning_content") or delta.get("reasoning") or "" for delta in self._chat_deltas]
+        details = [each.get("text") or "" for delta in self._chat_deltas for each in delta.get("reasoning_details", ())]
         summaries = self._typed("response.reasoning_summary_text.delta", "delta")
-        return "".join([*map(shown, self._chat_deltas), *summaries, *self._block_deltas("thinking")])
+        return "".join([*(plain if any(plain) else details), *summaries, *self._block_deltas("thinking")])
 
     @property
     def arguments(self):

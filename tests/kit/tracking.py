@@ -1,15 +1,18 @@
 """One attempt, run in this process. The only part of the kit that knows the product's insides."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from relay import dialects
 from relay.core.errors import client_error
+from relay.core.flow import Flow
 from relay.core.masking import Masker
+from relay.core.sender import Sender
 from relay.core.tracker import Rules, Tracker
 from relay.core.verdict import Cut, Verdict
 from relay.model.usage import Usage
-from relay.wire import jsonx
-from tests.kit.streams import path
+from relay.translation.answers import AnswerTranslator, Restoration
+from relay.translation.envelope import Maker
 
 _ENDS = {"eof": Cut.EOF, "reset": Cut.RESET, "stall": Cut.STALL}
 
@@ -31,22 +34,26 @@ class Tracked:
         return self.verdict.outcome, self.verdict.reason
 
 
-def track(dialect, *reads, end="eof", client_dialect=None, streams=True, **rules):
-    """`end` is "eof", "reset", "stall", or None while the body goes on. `rules` are fields of the tracker's Rules."""
-    assert client_dialect in (None, dialect)
-    spoken = dialects.BY_PATH[path(dialect)]
-    tracker = Tracker(spoken, Rules(**{"whole": not streams, "needs_terminal": streams, **rules}), Masker())
-    for data in reads:
-        tracker.feed(data)
+def track(dialect, *reads, end="eof", client_dialect=None, streams=True, quick=True, keys=(), **rules):
+    """`end` is "eof", "reset", "stall", or None while the body goes on. `rules` are fields of the tracker's Rules.
+
+    Without `quick`, plain text takes the same way as any other frame.
+    """
+    spoken, client = dialects.BY_NAME[dialect], dialects.BY_NAME[client_dialect or dialect]
+    translated = client is not spoken
+    usual = {"whole": not streams, "needs_terminal": streams or translated, "prompt_tokens": lambda: 99}
+    tracker = Tracker(spoken, Rules(**usual | rules), Masker(keys))
+    sender = Sender(client, partial(client.encoder, "1", "m", 0, True))
+    translator = AnswerTranslator(spoken, Maker("a", dialect, "m"), Restoration(), "1", lambda: tracker.usage)
+    flow = Flow(tracker, sender, [translator] * translated, streams=streams)
+    if not quick:
+        tracker.decoder.plain_text = lambda _: None
+    released = [(flow.takes_plain_text and flow.plain_text(data)) or flow.feed(data) for data in reads]
     if end:
-        tracker.end(_ENDS[end])
-    verdict, frames, document, ending = tracker.verdict, tracker.holdback.ready, tracker.document, b""
-    if not streams:
-        frames = [document or jsonx.dumps(spoken.fold(frames))] if verdict and verdict.answered else []
-    elif document:
-        frames = spoken.unfold(jsonx.loads_exact(document))
+        released.append(flow.end(_ENDS[end]))
+    verdict, ending = flow.verdict or tracker.verdict, b""
     if streams and verdict and not verdict.answered:
-        witness = spoken.witness("1", "m")
-        witness.note(frames)
-        ending = witness.ending(client_error(verdict, "1"), verdict, tracker.failed_terminal, False)
-    return Tracked(verdict, b"".join(frames), ending, tracker.reader.usage(99), tracker.withheld_calls)
+        error = client_error(verdict, "1", client, translated=translated)
+        own = None if translated else tracker.failed_terminal
+        ending = sender.frames([sender.encoder.failure(error, verdict.provider_code, own, None)])
+    return Tracked(verdict, b"".join(released), ending, tracker.usage, tracker.withheld_calls)

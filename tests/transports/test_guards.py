@@ -168,7 +168,7 @@ def test_client_and_admin_keys(start, provider):
 )
 def test_past_a_limit_new_requests_wait_and_open_ones_go_on(start, provider, limits, code):
     release = threading.Event()
-    held = chunk({"content": "x" * 200_000})
+    held = chunk({"content": "x" * 110_000})
     script = provider.script([held, release, *GOOD], GOOD)
     with (
         start({"delivery": "whole", "idle_timeout": 20}, limits=limits) as relay,
@@ -187,6 +187,13 @@ def test_past_a_limit_new_requests_wait_and_open_ones_go_on(start, provider, lim
         release.set()
         assert first.result().content == held + b"".join(GOOD)
         assert ask(relay, "chat", script).status_code == 200
+
+
+def test_an_answer_that_alone_takes_the_relay_past_its_limit_gives_way(start, provider):
+    script = provider.script(Reply([chunk({"content": "x" * 2**20})], "hang"), GOOD)
+    with start({"delivery": "whole", "idle_timeout": 20}, limits={"max_held_bytes": 10**5}) as relay:
+        assert [ask(relay, "chat", script).status_code for _ in range(2)] == [503, 200]
+        assert relay.http.get("/relay/upstreams").json()["data"][0]["last_failure"] is None
 
 
 def test_a_flood_of_refusals_is_counted_but_not_stored(start, provider):
