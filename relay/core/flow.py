@@ -8,7 +8,7 @@ from relay.core.sender import Sender
 from relay.core.source import BodySource
 from relay.core.tracker import TOO_LARGE, State, Tracker
 from relay.core.verdict import Cut, Verdict
-from relay.model.answer import Delta, Event, Part
+from relay.model.answer import Event, Part
 from relay.wire.codings import TooLarge
 from relay.wire.jsonx import REFUSED
 
@@ -28,13 +28,13 @@ class Filter(Protocol):
 
 
 class Flow:
-    """Most frames are only more text for the open part. While nothing is held, `plain_text` lets those past with
-    one check in C, and each run of them becomes one event later.
+    """Most frames are only more text for the open part. `plain_text` knows those by one check in C, and
+    each run of them becomes one event later.
     """
 
     __slots__ = (
         *("_decode", "_filters", "_last", "_part", "_prefix", "_sender", "_start", "_streams", "_text_of", "_texts"),
-        *("_write", "has_sent", "source", "tracker", "verdict"),
+        *("_write", "_held", "is_live", "has_sent", "source", "tracker", "verdict"),
     )
 
     def __init__(self, tracker: Tracker, sender: Sender, filters: Sequence[Filter] = (), *, streams: bool) -> None:
@@ -47,6 +47,8 @@ class Flow:
         self._decode: Callable[[bytes], Any] = len
         self._text_of: Callable[[Any], str] = str
         self._write: Callable[[str], bytes] | None = None  # unless the frame's own bytes fit
+        self.is_live = False  # plain text goes straight to the client, and not behind what is held
+        self._held: list[bytes] = []
         self._texts: list[str] = []
         self._last: Any = None
 
@@ -68,7 +70,10 @@ class Flow:
             return None
         texts.append(text)
         self._last = last
-        return frame if self._write is None else self._write(text)
+        if self.is_live:
+            return frame if self._write is None else self._write(text)
+        self._held.append(frame)
+        return b""
 
     def feed(self, data: bytes) -> bytes:
         try:
@@ -76,11 +81,9 @@ class Flow:
         except TooLarge:
             self.abandon(TOO_LARGE)
             return b""
-        out = []
-        for frame in frames:
-            if text := self.plain_text(frame):
-                self.tracker.progress += 1
-            out.append(text or self._frame(frame))
+        plain_text, full, waiting = self.plain_text, self._frame, len(self._texts)
+        out = [full(frame) if self._part is None or (text := plain_text(frame)) is None else text for frame in frames]
+        self.tracker.progress += len(self._texts) > waiting
         return b"".join(out)
 
     def end(self, cut: Cut, detail: str = "") -> bytes:
@@ -96,6 +99,7 @@ class Flow:
         return out + self._send(tracker.end(cut, detail))
 
     def commit(self) -> bytes:
+        self.catch_up()
         return self._send(self.tracker.commit())
 
     def abandon(self, verdict: Verdict) -> None:
@@ -108,21 +112,19 @@ class Flow:
         part, texts = self._part, self._texts
         self._part, self._prefix = None, b"\0"
         if part is not None and texts:
-            text, self._texts = "".join(texts), []
-            self.tracker.note_text(len(text), len(texts))
-            events = self.tracker.decoder.after_plain_text(part, text, self._last)
-            self._sender.follow(self._filtered(events), may_forget=not self._filters)
+            held, self._held, self._texts = b"".join(self._held), [], []
+            events = self.tracker.decoder.after_plain_text(part, "".join(texts), self._last)
+            self.tracker.note_plain(events, len(texts), held)
+            if not held:
+                self._sender.follow(self._filtered(events), may_forget=not self._filters)
 
     def _frame(self, frame: bytes) -> bytes:
         if self._part is not None:
             self.catch_up()
         release = self.tracker.frame(frame)
-        if release is None:
-            return b""
-        out = self._send(release)
-        for event in release.events[-2:]:
-            if type(event) is Delta:
-                self._expect_plain_text(event.part, frame)
+        out = b"" if release is None else self._send(release)
+        if self.tracker.growing is not None:
+            self._expect_plain_text(self.tracker.growing, frame)
         return out
 
     def _send(self, release: Release | None, *, fits: bool | None = None) -> bytes:
@@ -150,13 +152,15 @@ class Flow:
 
     def _expect_plain_text(self, part: Part, frame: bytes) -> None:
         tracker = self.tracker
-        if tracker.held.frames or tracker.awaits_rest or tracker.verdict is not None:
+        if tracker.awaits_rest or tracker.verdict is not None or not self._streams:  # a fold needs every field
             return
+        self.is_live = not tracker.held.frames
+        filters = self._filters if self.is_live else ()
         shown: Part | None = part
-        for each in self._filters:
+        for each in filters:
             shown = shown and each.passes(shown)
         start = frame.find(b"{")
         prefix = frame[:start]
         if shown and prefix.rstrip().endswith(b"data:") and (plain := tracker.decoder.plain_text(part)):
             self._part, self._prefix, self._start, (self._decode, self._text_of) = part, prefix, start, plain
-            self._write = self._sender.encoder.text_writer(shown) if self._filters else None
+            self._write = self._sender.encoder.text_writer(shown) if filters else None

@@ -27,6 +27,8 @@ from relay.wire.jsonx import Json
 
 TOO_LARGE = truncated(Cut.MALFORMED, f"A frame was over {FRAME_BYTES // MIB} MiB.")
 _TRUST_DONE = "It sent [DONE] with no finish reason. If it ends healthy streams so, set trust_done on the upstream."
+_SHOWN_BY_THEIR_TEXT = (Kind.TEXT, Kind.REASONING, Kind.REFUSAL)
+_OPENING_BRACE = ord("{")
 _BILLED_FOR_NOTHING = 100  # tokens
 
 
@@ -71,6 +73,7 @@ class Tracker:
         self.progress = 0  # counts the frames that added something
         self.data_frames = 0
         self.last_event = ""
+        self.growing: Part | None = None  # the part that the last frame gave more text to
         self.has_output = self.side_effects = False
         self.awaits_rest = False  # after a stop reason or a bare error, only a short wait is due
         self.failed_terminal: Json | None = None  # the upstream's own, masked
@@ -93,6 +96,7 @@ class Tracker:
     def frame(self, frame: bytes) -> Release | None:
         name, data = sse.fields(frame)
         self.data_frames += data is not None
+        self.growing = None
         if self.verdict is not None:
             if self.state is State.LINGERING and sse.is_done(data):
                 self.state = State.CLOSED
@@ -100,7 +104,7 @@ class Tracker:
             return None
         if len(frame) > FRAME_BYTES:
             return self._lose(TOO_LARGE)
-        if sse.is_done(data):
+        if data and data[0] != _OPENING_BRACE and sse.is_done(data):
             return self._on_done(frame)
         try:
             payload = jsonx.loads(data) if data else None
@@ -166,11 +170,14 @@ class Tracker:
         self.held.committed = True
         return self.held.release()
 
-    def note_text(self, characters: int, frames: int) -> None:
-        """For frames of plain text that went past, live."""
-        self.characters += characters
-        self.data_frames += frames
-        self._keep(characters if self._rules.keeps_text else 0)
+    def note_plain(self, events: list[Event], count: int, held: bytes) -> None:
+        """For `count` frames of only more text, which went straight to the client unless they are `held`."""
+        self.data_frames += count
+        if held:
+            self._on_events(held, events)
+        else:
+            self._note(events[0])
+            self._is_within_limit()
 
     @property
     def _is_finished(self) -> bool:
@@ -180,17 +187,17 @@ class Tracker:
         of_call = gives_reason = False
         terminal = None
         for event in events:
-            of_call |= self._note(event)
             kind = type(event)
-            if kind is Stopped:
-                gives_reason = self._is_finished
-                of_call |= bool(self.calls)
-            elif kind is answer.Terminal:
+            if kind is answer.Terminal:
                 terminal = event
-            elif kind is answer.Counted and self._rules.hide_usage:
-                return None
-            elif kind is Opened or kind is Closed:
-                self._keep(len(frame))
+            elif kind is not answer.Numbered:
+                of_call |= self._note(event)
+                if kind is Stopped:
+                    gives_reason = self._is_finished
+                elif kind is Opened or kind is Closed:
+                    self.kept += len(frame)
+                elif kind is answer.Counted and self._rules.hide_usage:
+                    return None
         if self.verdict is not None:
             return None
         if isinstance(terminal, answer.Terminal) and (terminal.misnamed or terminal.has_error):
@@ -202,7 +209,7 @@ class Tracker:
         self._preamble += not self.has_output
         if terminal is not None:
             return self._settle() if self._is_finished else self._cut(Cut.NO_TERMINAL)
-        if not self._keep(0):
+        if not self._is_within_limit():
             return None
         if events:
             self.awaits_rest = self._is_finished and not self._reasons_are_doubtful
@@ -212,42 +219,47 @@ class Tracker:
 
     def _note(self, event: Event) -> bool:
         """Returns whether its frame has to wait, as part of a call."""
-        match event:
-            case Delta(part, text):
-                if not (isinstance(part, Call) and text.isspace() and not part.arguments.in_string):
-                    self._note_output(part)
-                self.characters += 0 if isinstance(part, Call) else len(text)
-                self._keep(len(text) if self._rules.keeps_text or isinstance(part, Call) else 0)
-            case Opened(part):
-                self.progress += 1
-                self.side_effects |= part.kind is Kind.PROVIDER_TOOL
-                if isinstance(part, Call):
-                    self.calls.append(part)
-                if part.signed or part.kind in (Kind.CALL, Kind.PROVIDER_TOOL, Kind.OTHER):
-                    self._note_output(part)
-            case Closed(part):
-                self.progress += 1
-                self.has_output |= part.signed
-                return isinstance(part, Call)
-            case Detail(part, native, shows, runs):
-                if shows:
-                    self._note_output(part)
-                self.progress += bool(part and native)
-                return isinstance(part, Call) and (runs or not self._rules.stream_calls)
-            case Stopped():
-                self._note_stop(event)
+        if type(event) is Delta:
+            part, text = event.part, event.text
+            self.growing = part
+            if type(part) is not Call:
+                self._note_output(part)
+                self.characters += len(text)
+                self.kept += len(text) if self._rules.keeps_text else 0
                 return False
-            case answer.Failed():
-                self._note_failure(event)
-                return False
-            case answer.Unknown():
-                self.progress += 1
-                self.has_output = self._has_answer = True
-                return False
-            case _:
-                self.progress += type(event) in (answer.Began, answer.Counted)
-                return False
-        return isinstance(part, Call) and not self._rules.stream_calls
+            if not text.isspace() or part.arguments.in_string:
+                self._note_output(part)
+            self.kept += len(text)
+            return not self._rules.stream_calls
+        if type(event) is Opened:
+            return self._note_opened(event.part)
+        if type(event) is Stopped:
+            self._note_stop(event)
+            return bool(self.calls)
+        if type(event) is Detail:
+            if event.shows:
+                self._note_output(event.part)
+            self.progress += bool(event.part and event.native)
+            return type(event.part) is Call and (event.runs or not self._rules.stream_calls)
+        self.progress += type(event) is not answer.Section
+        if type(event) is Closed:
+            self.has_output |= event.part.signed
+            return type(event.part) is Call
+        if type(event) is answer.Failed:
+            self._note_failure(event)
+        elif type(event) is answer.Unknown:
+            self.has_output = self._has_answer = True
+        return False
+
+    def _note_opened(self, part: Part) -> bool:
+        self.progress += 1
+        if part.signed or part.kind not in _SHOWN_BY_THEIR_TEXT:
+            self._note_output(part)
+            self.side_effects |= part.kind is Kind.PROVIDER_TOOL
+        if type(part) is not Call:
+            return False
+        self.calls.append(part)
+        return not self._rules.stream_calls
 
     def _note_output(self, part: Part | None) -> None:
         self.progress += 1
@@ -272,8 +284,7 @@ class Tracker:
         error = read_error(failure.report)
         self._lose((self._error if self._error and not (error.message or error.code) else error).verdict(self._masker))
 
-    def _keep(self, size: int) -> bool:
-        self.kept += size
+    def _is_within_limit(self) -> bool:
         if self.kept + self.held.size > HELD_BYTES and self.verdict is None:
             self._cut(Cut.MALFORMED, f"More than {HELD_BYTES // MIB} MiB had to be held back.")
         return self.verdict is None

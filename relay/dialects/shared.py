@@ -1,6 +1,6 @@
 """What more than one dialect has."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -11,6 +11,8 @@ from relay.wire.jsonx import Json, integer, obj
 from relay.wire.raw_body import RawBody
 
 _FEWEST_TOKENS = 16  # room for a seam, and the lowest limit that the Responses API takes
+
+NOT_BLANK = Annotated[str, msgspec.Meta(pattern=r"\S")]  # whitespace in arguments may not be progress
 
 
 class UsageReader(Decoder):

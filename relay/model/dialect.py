@@ -52,7 +52,7 @@ class Decoder(ABC):
 
     def after_plain_text(self, part: Part, text: str, last: Any) -> list[Event]:
         """The events that a run of such frames amounts to. `last` is what `decode` made of the last one."""
-        return [Delta(part, text)]
+        return self.more_arguments(part, text) if isinstance(part, Call) else [Delta(part, text)]
 
     @staticmethod
     def more_arguments(call: Call, fragment: Any) -> list[Event]:

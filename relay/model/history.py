@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from relay.model.arguments import are_cut, are_unreadable
-from relay.wire.jsonx import Json, Verbatim, is_json, key_of
+from relay.wire.jsonx import Json, Verbatim, are_all_json, key_of
 
 ENVELOPE_PREFIX = "relay1:"  # marks reasoning that the relay wrapped for a client of another dialect
 
@@ -24,11 +24,12 @@ class Flaws:
     envelopes: bool = False
     signatures: bool = False
 
-    def note_arguments(self, arguments: Any) -> None:
-        if type(arguments) is str and not is_json(arguments):
-            if are_cut(arguments):
+    def note_arguments(self, arguments: Iterable[Any]) -> None:
+        texts = [each for each in arguments if each and type(each) is str]
+        for text in () if are_all_json(texts) else texts:
+            if are_cut(text):
                 self.cut_calls = True
-            elif are_unreadable(arguments):
+            elif are_unreadable(text):
                 self.wrong_calls = True
 
     def note_signatures(self, signatures: Iterable[Any]) -> None:
@@ -53,7 +54,7 @@ class Cleaner:
 
     def drops_call(self, call_id: Any, arguments: Any) -> bool:
         found = Flaws()
-        found.note_arguments(arguments)
+        found.note_arguments([arguments])
         if (found.cut_calls and self._unwanted.cut_calls) or (found.wrong_calls and self._unwanted.wrong_calls):
             self.removed_calls += 1
             self._ids.add(key_of(call_id))

@@ -96,6 +96,13 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
         if not self._offers_other_protocol():
             super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        if self.cycle.body or self.cycle.response_complete or self.parser.should_upgrade():
+            super().on_body(body)
+        else:  # most bodies come in one read, and then need not be copied twice more
+            self.cycle.body = body  # type: ignore[assignment]
+            self.cycle.message_event.set()
+
     def on_message_complete(self) -> None:
         if not self._offers_other_protocol():
             super().on_message_complete()

@@ -1,6 +1,8 @@
 """JSON that is fast to look at, exact to rewrite, and safe to pick apart."""
 
 import json
+from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -49,8 +51,12 @@ def loads_object(data: bytes | str) -> Json:
 
 def is_json(data: str) -> bool:
     """Strictly so: without NaN or lone surrogates."""
+    return are_all_json((data,))
+
+
+def are_all_json(texts: Iterable[str]) -> bool:
     try:
-        _CHECK.decode(data)
+        deque(map(_CHECK.decode, texts), 0)
     except REFUSED:
         return False
     return True

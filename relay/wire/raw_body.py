@@ -60,17 +60,17 @@ class RawBody:
             return map(jsonx.loads_exact, self.elements(key))
         return value if type(value := self.exact(key)) is list else ()
 
-    def shaped(self, key: str, shape: type[Shape]) -> Iterable[Shape]:
+    def shaped(self, key: str, shape: type[Shape]) -> list[Shape]:
         """A list's elements, with only the fields that `shape` names. One that does not fit is blank."""
         member = self.members.get(key)
         if member is None:
-            return ()
+            return []
         if len(member) <= 4 * LARGE:
             try:
                 return _decoder(shape, True).decode(member)  # type: ignore[no-any-return]
             except REFUSED:
                 pass
-        return (_fitted(element, shape) for element in self.elements(key))
+        return [_fitted(element, shape) for element in self.elements(key)]
 
     def edited(self, changes: Json) -> bytes:
         """With these members replaced, added or `REMOVED`, in their old order."""

@@ -1,6 +1,8 @@
 """Chat Completions, and the legacy completions that share its chunks."""
 
 from collections.abc import Iterable
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -90,19 +92,18 @@ class Chat(Completions):
     encoder = ChatEncoder
 
     def facts(self, body: RawBody) -> RequestFacts:
-        facts, message = super().facts(body), None
-        for message in body.shaped("messages", _Message):
-            for call in message.tool_calls or ():
-                facts.flaws.note_arguments(call.function and call.function.arguments)
-            if message.function_call:
-                facts.flaws.note_arguments(message.function_call.arguments)
-            if message.reasoning_details:
-                facts.flaws.note_signatures(entry.data for entry in message.reasoning_details)
+        facts, messages = super().facts(body), body.shaped("messages", _Message)
+        if notable := [each for each in messages if each.tool_calls or each.function_call or each.reasoning_details]:
+            functions = [call.function for each in notable for call in each.tool_calls or ()]
+            functions += filter(None, map(attrgetter("function_call"), notable))
+            facts.flaws.note_arguments(map(attrgetter("arguments"), filter(None, functions)))
+            details = chain.from_iterable(filter(None, map(attrgetter("reasoning_details"), notable)))
+            facts.flaws.note_signatures(map(attrgetter("data"), details))
         facts.has_provider_tools = body.has_any(_SEARCHES)
         for tool in body.shaped("tools", Tool):
             facts.has_provider_tools |= tool.type not in (None, "function", "custom")
         is_free = not (facts.choices > 1 or has_format(body.get("response_format")) or body.has_any(_CONSTRAINTS))
-        facts.can_resume = is_free and message is not None and message.role != "assistant"
+        facts.can_resume = is_free and bool(messages) and messages[-1].role != "assistant"
         facts.prefills = ("trailing", "continue_final_message", "prefix", "partial")
         return facts
 

@@ -1,13 +1,13 @@
 """Reads Chat and legacy completion chunks into events."""
 
-from functools import cache
-from operator import attrgetter
+from functools import cache, lru_cache
+from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
 import msgspec
 
 from relay.core import reasons
-from relay.dialects.shared import UsageReader, shape
+from relay.dialects.shared import NOT_BLANK, UsageReader, shape
 from relay.model.answer import Began, Call, Counted, Delta, Detail, Event, Failed, Kind, Opened, Part, Terminal, Unknown
 from relay.model.dialect import PlainText
 from relay.wire.jsonx import Json, integer, key_of, obj, objects, string
@@ -22,6 +22,7 @@ _KINDS = {  # in the order in which a model writes them
 }
 _ORDER = {key: at for at, key in enumerate(_KINDS)}
 _TEXTS = ("content", "reasoning_content", "reasoning", "reasoning_text", "refusal")
+_HAS_VALUE = itemgetter(1)
 _LABELS = frozenset({"role", "channel", "token_id", "name", "index"})
 _READ_APART = frozenset({"index", "delta", "message", "text", "finish_reason", "usage", "error"})
 _OF_THE_CALL = frozenset({"index", "id", "type", "function", "custom"})
@@ -46,7 +47,7 @@ class ChatDecoder(UsageReader):
         choices = payload.get("choices")
         if "choices" not in payload and "usage" not in payload:
             return [Unknown(payload)] if payload and payload.get("type") not in ("ping", "keepalive") else []
-        self.root.update({key: value for key, value in payload.items() if value})
+        self.root.update(filter(_HAS_VALUE, payload.items()))
         if not choices or type(choices) is not list:
             return [Counted()] if payload.get("usage") else []
         events: list[Event] = [] if self._began else [Began(payload)]
@@ -62,8 +63,12 @@ class ChatDecoder(UsageReader):
         return [*self.frame(payload, "message"), Terminal()] if self.choices else []
 
     def plain_text(self, part: Part) -> PlainText | None:
-        is_current = self.choices == 1 and self._current.get(0) is part
-        return _plain_text(part.text_field) if is_current and part.text_field in _TEXTS else None
+        if self.choices > 1:
+            return None
+        if self._current.get(0) is part:
+            return _plain_text(part.text_field) if part.text_field in _TEXTS else None
+        is_latest_call = self._calls.get((0, "index", None)) is part is self._calls.get((0, "index", part.position))
+        return _plain_arguments(part.position) if is_latest_call and part.position is not None else None
 
     def _read_choice(self, choice: Json, index: int, body: str, events: list[Event]) -> None:
         delta = choice.get(body)
@@ -88,12 +93,12 @@ class ChatDecoder(UsageReader):
             reason = reason or "stop"
         if "usage" in choice:
             self.note_usage(choice)
-        rest = {key: value for key, value in choice.items() if value and key not in _READ_APART}
+        rest = {key: choice[key] for key in choice.keys() - _READ_APART if choice[key]}
         if rest:
             events.append(Detail(None, {"index": index, **rest}))
         if choice.get("error"):
             events.append(Failed(choice))
-        elif stop := reasons.stop_event(reason, string(rest.get("native_finish_reason")), index):
+        elif (reason or rest) and (stop := reasons.stop_event(reason, string(rest.get("native_finish_reason")), index)):
             events.append(stop)
 
     def _part(self, index: int, kind: Kind, events: list[Event]) -> Part:
@@ -183,14 +188,29 @@ class ChatDecoder(UsageReader):
 
 @cache
 def _plain_text(field: str) -> PlainText:
+    return _plain_delta(field, str, field)
+
+
+@lru_cache(256)
+def _plain_arguments(index: int) -> PlainText:
+    literal: Any = Literal
+    function = shape({"arguments": NOT_BLANK}, {"name": Literal[""]})
+    unnamed: Json = {"id": Literal[""], "type": Literal["", "function"]}
+    fragment = shape({"index": literal[index], "function": function}, unnamed, forbid_unknown_fields=True)
+    return _plain_delta("tool_calls", _list_of_one(fragment), "tool_calls.only.function.arguments")
+
+
+def _plain_delta(field: str, kind: Any, path_to_text: str) -> PlainText:
     empty: Json = dict.fromkeys(_TEXTS, Literal[""]) | dict.fromkeys(("tool_calls", "reasoning_details"), tuple[()])
     del empty[field]
-    delta = shape(
-        {field: str}, {**empty, "role": str, "channel": str, "function_call": None}, forbid_unknown_fields=True
-    )
+    labels = {"role": str, "channel": str, "function_call": None}
+    delta = shape({field: kind}, empty | labels, forbid_unknown_fields=True)
     silent: Json = dict.fromkeys(("logprobs", "usage", "error", "native_finish_reason"))
     choice = shape({"delta": delta}, {**silent, "finish_reason": Literal[""]})
-    choices = shape({"only": choice}, {}, array_like=True, forbid_unknown_fields=True)
     root: Json = {**dict.fromkeys(("usage", "error", "x_groq", "type")), "object": Literal["chat.completion.chunk"]}
-    decoder = msgspec.json.Decoder(shape({"choices": choices}, root))
-    return PlainText(decoder.decode, attrgetter(f"choices.only.delta.{field}"))
+    decoder = msgspec.json.Decoder(shape({"choices": _list_of_one(choice)}, root))
+    return PlainText(decoder.decode, attrgetter(f"choices.only.delta.{path_to_text}"))
+
+
+def _list_of_one(kind: Any) -> Any:
+    return shape({"only": kind}, {}, array_like=True, forbid_unknown_fields=True)

@@ -1,6 +1,8 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterable
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -51,16 +53,16 @@ class Messages(Dialect):
         return {**part.final, "thinking": text} if part.text_field == "thinking" else part.final
 
     def facts(self, body: RawBody) -> RequestFacts:
-        facts, message = RequestFacts(Flaws(), integer(body.get("max_tokens"))), None
-        for message in body.shaped("messages", _Message):
-            for block in message.content if message.role == "assistant" and type(message.content) is tuple else ():
-                facts.flaws.note_arguments(block.input)
-                facts.flaws.note_signatures((block.signature,))
+        facts, messages = RequestFacts(Flaws(), integer(body.get("max_tokens"))), body.shaped("messages", _Message)
+        said = [each.content for each in messages if each.role == "assistant" and type(each.content) is tuple]
+        if blocks := list(chain.from_iterable(said)):
+            facts.flaws.note_arguments(map(attrgetter("input"), blocks))
+            facts.flaws.note_signatures(map(attrgetter("signature"), blocks))
         facts.has_provider_tools = bool(body.get("mcp_servers"))
         for tool in body.shaped("tools", Tool):
             facts.has_provider_tools |= not (string(tool.type) or "custom").startswith(_CLIENT_TOOLS)
         is_free = not has_format(obj(body.get("output_config")).get("format") or body.get("output_format"))
-        facts.can_resume = is_free and message is not None and message.role != "assistant"
+        facts.can_resume = is_free and bool(messages) and messages[-1].role != "assistant"
         if obj(body.get("thinking")).get("type") not in (None, "disabled"):
             facts.prefills = ()  # Anthropic refuses both at once
         return facts

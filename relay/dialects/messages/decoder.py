@@ -7,13 +7,14 @@ from typing import Any, Literal
 import msgspec
 
 from relay.core import reasons
-from relay.dialects.shared import UsageReader, shape
+from relay.dialects.shared import NOT_BLANK, UsageReader, shape
 from relay.model.answer import Began, Call, Closed, Delta, Detail, Event, Kind, Opened, Part, Stopped, Terminal, Unknown
 from relay.model.dialect import PlainText
 from relay.wire.jsonx import Json, as_text, integer, key_of, obj, objects, string
 
 START, DELTA, STOP = "content_block_start", "content_block_delta", "content_block_stop"
-TEXT_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_TEXT_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+DELTA_TYPES = {field: name for name, field in _TEXT_FIELDS.items()}
 _KINDS = {
     "text": Kind.TEXT,
     **dict.fromkeys(("thinking", "redacted_thinking"), Kind.REASONING),
@@ -56,9 +57,7 @@ class MessagesDecoder(UsageReader):
         return [*events, *self._stop(payload, None), Terminal()]
 
     def plain_text(self, part: Part) -> PlainText | None:
-        if part.text_field not in ("text", "thinking") or part.position is None:
-            return None
-        return _plain_text(part.text_field, part.position)
+        return None if part.position is None else _plain_text(part.text_field, part.position)
 
     def _stop(self, fields: Json, payload: Json | None) -> list[Event]:
         stop = reasons.stop_event(string(fields.get("stop_reason")))
@@ -110,7 +109,7 @@ class MessagesDecoder(UsageReader):
 
     def _read_delta(self, index: Any, delta: Json) -> list[Event]:
         name, events = string(delta.get("type")), list[Event]()
-        field = TEXT_FIELDS.get(name) or next((key for key in TEXT_FIELDS.values() if key in delta), None)
+        field = _TEXT_FIELDS.get(name) or next((key for key in _TEXT_FIELDS.values() if key in delta), None)
         if index not in self._parts:  # it was never opened
             opened = {"partial_json": "tool_use", "thinking": "thinking"}.get(field or "", "text")
             events = self._open({"type": opened}, index)
@@ -136,7 +135,7 @@ class MessagesDecoder(UsageReader):
 @lru_cache(256)
 def _plain_text(field: str, index: int) -> PlainText:
     literal: Any = Literal
-    delta = shape({"type": literal[f"{field}_delta"], field: str}, {})
+    delta = shape({"type": literal[DELTA_TYPES[field]], field: NOT_BLANK if field == "partial_json" else str}, {})
     decoder = msgspec.json.Decoder(
         shape({"type": literal[DELTA], "index": literal[index], "delta": delta}, {"object": None})
     )

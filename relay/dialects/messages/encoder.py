@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from relay.dialects.messages.decoder import DELTA, START, STOP, TEXT_FIELDS
+from relay.dialects.messages.decoder import DELTA, DELTA_TYPES, START, STOP
 from relay.model.answer import Began, Call, Closed, Delta, Detail, Ended, Event, Kind, Opened, Part, Stop, Unknown
 from relay.model.arguments import as_object
 from relay.model.dialect import Encoder
 from relay.wire import sse
 from relay.wire.jsonx import Json, obj, objects, string
 
-_DELTA_TYPES = {field: name for name, field in TEXT_FIELDS.items()}
 _REASONS = {Stop.FINISHED: "end_turn", Stop.CALLS: "tool_use", Stop.LIMIT: "max_tokens", Stop.FILTER: "refusal"}
 
 
@@ -45,7 +44,7 @@ class MessagesEncoder(Encoder):
 
     def text_payload(self, part: Part, text: str) -> Json:
         field = _field(part)
-        return self._delta(part, {"type": _DELTA_TYPES[field], field: text})
+        return self._delta(part, {"type": DELTA_TYPES[field], field: text})
 
     def document(self) -> Json:
         shown, last = self.shown, self._last_delta()

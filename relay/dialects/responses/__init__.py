@@ -1,6 +1,7 @@
 """The Responses API."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -46,19 +47,16 @@ class Responses(Dialect):
         return part.final if part.signed else None
 
     def facts(self, body: RawBody) -> RequestFacts:
-        facts, item = RequestFacts(Flaws(), integer(body.get("max_output_tokens"))), None
-        for item in body.shaped("input", _Item):
-            if item.arguments:
-                facts.flaws.note_arguments(item.arguments)
-            elif item.encrypted_content:
-                facts.flaws.note_signatures((item.encrypted_content,))
+        facts, items = RequestFacts(Flaws(), integer(body.get("max_output_tokens"))), body.shaped("input", _Item)
+        facts.flaws.note_arguments(filter(None, map(attrgetter("arguments"), items)))
+        facts.flaws.note_signatures(map(attrgetter("encrypted_content"), items))
         facts.in_background = bool(body.get("background"))
         facts.conversation_id = conversation_id(body)
         facts.is_stateful = facts.in_background or bool(facts.conversation_id)
         facts.previous_id = string(body.get("previous_response_id"))
         facts.has_provider_tools = not all(map(_is_client_tool, body.shaped("tools", Tool)))
         is_free = body.get("store") is False and not has_format(obj(body.get("text")).get("format"))
-        facts.can_resume = is_free and not (item and item.role == "assistant")
+        facts.can_resume = is_free and not (items and items[-1].role == "assistant")
         return facts
 
     def cleaned(self, history: Iterable[Entry], cleaner: Cleaner) -> list[Any]:

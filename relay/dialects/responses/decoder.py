@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from relay.dialects.shared import UsageReader, shape
+from relay.dialects.shared import NOT_BLANK, UsageReader, shape
 from relay.model import answer
 from relay.model.answer import Call, Closed, Delta, Detail, Event, Kind, Numbered, Opened, Part, Section, Stop, Stopped
 from relay.model.dialect import PlainText
@@ -68,6 +68,7 @@ class ResponsesDecoder(UsageReader):
         self._by_id: dict[Any, Part] = {}
         self._by_index: dict[tuple[Any, str], Part] = {}  # and by type, since some providers give all one index
         self._has_text: set[Part] = set()
+        self._has_distinct_indexes = True
 
     def frame(self, payload: Json) -> list[Event]:
         kind = string(payload.get("type"))
@@ -93,11 +94,14 @@ class ResponsesDecoder(UsageReader):
         return events if status else [event for event in events if type(event) is not Stopped]
 
     def plain_text(self, part: Part) -> PlainText | None:
-        return _plain_text(part.text_field, part.position) if part.text_field in SECTIONS else None
+        if isinstance(part, Call):  # calls may be interleaved, so only where the index alone tells them apart
+            is_apart = part.form in CALLS and part.position is not None and self._has_distinct_indexes
+            return _plain_text(CALLS[part.form][1], part.position) if is_apart else None
+        return _plain_text(SECTIONS[part.text_field][0], part.position) if part.text_field in SECTIONS else None
 
     def after_plain_text(self, part: Part, text: str, last: Any) -> list[Event]:
-        number = last.sequence_number
-        return [Delta(part, text)] if number is None else [Delta(part, text), Numbered(number)]
+        events, number = super().after_plain_text(part, text, last), last.sequence_number
+        return events if number is None else [*events, Numbered(number)]
 
     def _read_response(self, response: Json) -> list[Event]:
         self.note_usage(response)
@@ -152,6 +156,7 @@ class ResponsesDecoder(UsageReader):
         else:
             part = Part(_KINDS.get(kind, Kind.PROVIDER_TOOL), awaits_signature=kind == "reasoning")
         part.native, part.position = item, integer(index)
+        self._has_distinct_indexes &= (index, "") not in self._by_index
         self._parts.append(part)
         self._by_index[index, kind] = self._by_index[index, ""] = self._by_index[None, kind] = part
         for name in ("id", "call_id"):
@@ -233,8 +238,8 @@ class ResponsesDecoder(UsageReader):
 
 
 @lru_cache(256)
-def _plain_text(section_type: str, index: int | None) -> PlainText:
+def _plain_text(name: str, index: int | None) -> PlainText:
     literal: Any = Literal
-    required = {"type": literal[f"response.{SECTIONS[section_type][0]}.delta"], "delta": str}
+    required = {"type": literal[f"response.{name}.delta"], "delta": NOT_BLANK if name in _FORM_OF_EVENT else str}
     optional = {"output_index": index is not None and literal[index], "sequence_number": int, "object": None}
     return PlainText(msgspec.json.Decoder(shape(required, optional)).decode, attrgetter("delta"))
