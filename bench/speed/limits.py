@@ -40,9 +40,9 @@ async def main(rounds):
     plain = workloads.plain(workloads.SMALL, stream_options={"include_usage": True})
     keyed = replace(plain, request=plain.request.replace(b"\r\n", b"\r\nauthorization: Bearer key-%040d\r\n" % 0, 1))
     async with contextlib.AsyncExitStack() as stack:
-        players = [
-            await stack.enter_async_context(Player(keyed).ready(_with_clients(*each))) for each in SETUPS.values()
-        ]
+        players = []
+        for setup in reversed(SETUPS.values()):  # the slowest to start first, or the others' idle connections expire
+            players.insert(0, await stack.enter_async_context(Player(keyed).ready(_with_clients(*setup))))
         samples, order = [], random.Random(1)
         for _ in range(rounds + 1):
             before = [_cpu(player.relay) for player in players]
