@@ -48,8 +48,9 @@ class RawBody:
 
     def repeats_a_key(self) -> bool:
         """Servers differ in which of two they read, and some ignore case."""
-        keys = jsonx.keys(self.data)
-        return len({key.casefold() for key in keys}) < len(keys)
+        lost_nothing = len(self.data) <= LARGE and jsonx.dumps(self.members) == self.data  # as SDKs write it
+        keys = self.members if lost_nothing else jsonx.keys(self.data)
+        return len(set(map(str.casefold, keys))) < len(keys)
 
     def elements(self, key: str) -> list[Verbatim]:
         return jsonx.elements(self.members[key]) if key in self.members else []

@@ -88,6 +88,8 @@ def test_a_second_model_does_not_slip_through(relay, provider, where):
         ("", '{"model": "maxi", "model": "m"}'),
         ("", '{"model": "m", "\\u006dodel": "maxi"}'),
         ("", '{"model": "m", "Model": "maxi"}'),
+        ("", '{"model":"maxi","model":"m"}'),
+        ("", '{"model":"m","MODEL":"maxi"}'),
         ("?model=maxi&model=m", '{"model": "m"}'),
         ("?model=m", '{"Model": "maxi"}'),
         ("?model=m", '{"model": "maxi"}'.encode("utf-16")),
