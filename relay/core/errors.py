@@ -14,7 +14,7 @@ from relay.wire import jsonx
 from relay.wire.jsonx import Json, obj, objects, string
 
 _TYPED = ("error", "response.error")
-_ANSWERS = ("choices", "output", "content")
+_ANSWERS = ("output", "content")
 _READ_CHARS = 2**14  # of a message; what is shown comes from its start
 _NAMED_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+ ?){1,3})", re.I)
 _DURATION = re.compile(r"([\d.]+) ?(ms|mil|[hms])", re.I)
@@ -73,15 +73,15 @@ def error_in(value: Any, name: bytes = b"") -> ProviderError | None:
         return read_error(value)
     if "x_groq" in value and obj(value["x_groq"]).get("error"):
         return read_error(value["x_groq"])
-    return None if any(map(value.get, _ANSWERS)) else _error_without_a_key(value)
+    return None if value.get("choices") or any(map(value.get, _ANSWERS)) else _error_without_a_key(value)
 
 
 def _error_without_a_key(value: Json) -> ProviderError | None:
     if (base := obj(value.get("base_resp"))).get("status_code"):
         return read_error({"code": base["status_code"], "message": base.get("status_msg")})
-    for key, member in value.items():
-        if key.endswith("Exception") and member:
-            return read_error({"error": member, "type": key})
+    for key in value if "Exception" in "".join(value) else ():
+        if key.endswith("Exception") and value[key]:
+            return read_error({"error": value[key], "type": key})
     has_code = value.get("code") not in (None, "", 0, "0", 200, "200") and (value.get("message") or value.get("msg"))
     return read_error(value) if has_code or value.get("detail") or value.get("success") is False else None
 

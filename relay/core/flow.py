@@ -131,7 +131,7 @@ class Flow:
         """`fits` says whether the upstream's bytes are in the form that the client asked for."""
         if release is None:
             return b""
-        frames, events = release
+        frames, events = release.frames, release.events
         if frames is not None and not self._filters and (self._streams if fits is None else fits):
             if self._streams:
                 self._sender.follow(events)

@@ -1,11 +1,13 @@
 """Which frames the client may have yet. Frames leave in the order they came, so a healthy stream keeps its bytes."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import chain
 
 from relay.model.answer import Event
 
 
-class Release(NamedTuple):
+@dataclass(slots=True)
+class Release:
     frames: list[bytes] | None  # None if a rule has changed the events, so that the bytes no longer fit them
     events: list[Event]
 
@@ -53,7 +55,7 @@ class HeldFrames:
         return self.take(count)
 
     def take(self, count: int | None = None) -> Release:
-        frames, events = self.frames[:count], [event for each in self._events[:count] for event in each]
+        frames, events = self.frames[:count], [*chain.from_iterable(self._events[:count])]
         del self.frames[:count], self._events[:count]
         self.size = self.size - sum(map(len, frames)) if self.frames else 0
         return Release(frames, events)

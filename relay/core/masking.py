@@ -39,7 +39,8 @@ class Masker:
 
     def __init__(self, credentials: Sequence[str] = (), also: "Masker | None" = None) -> None:
         self._credentials = credentials
-        self._joined = "\n".join([key for key in credentials if len(key) >= _RUN])
+        self._long = [key for key in credentials if len(key) >= _RUN]
+        self._joined = "\n".join(self._long)
         self._also = also
 
     def text(self, text: str) -> str:
@@ -61,7 +62,7 @@ class Masker:
 
     def is_quoted_in(self, text: str) -> bool:
         """A quick look for a whole credential, in what is not a diagnostic."""
-        quoted = any(key in text for key in self._credentials if len(key) >= _RUN)
+        quoted = any(map(text.__contains__, self._long))
         return quoted or (self._also is not None and self._also.is_quoted_in(text))
 
     def value(self, root: Any) -> Any:

@@ -33,8 +33,10 @@ class Sender:
 
     def follow(self, events: list[Event], *, may_forget: bool = True) -> None:
         """Notes events that the client got in other bytes than those of `encode`."""
+        self.size += _BYTES_PER_EVENT * len(events)
         for event in events:
-            self.size += _BYTES_PER_EVENT + (len(event.text) if type(event) is Delta else 0)
+            if type(event) is Delta:
+                self.size += len(event.text)
         self._passed += events
         if may_forget and (self.forgot_text or self.size > RESUMABLE_BYTES):
             start = len(self._passed) - len(events) if self.forgot_text else 0

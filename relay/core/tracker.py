@@ -29,6 +29,7 @@ TOO_LARGE = truncated(Cut.MALFORMED, f"A frame was over {FRAME_BYTES // MIB} MiB
 _TRUST_DONE = "It sent [DONE] with no finish reason. If it ends healthy streams so, set trust_done on the upstream."
 _SHOWN_BY_THEIR_TEXT = (Kind.TEXT, Kind.REASONING, Kind.REFUSAL)
 _OPENING_BRACE = ord("{")
+_COMPLETED = {reason: Verdict(Outcome.COMPLETED, reason) for reason in reasons.USUAL}
 _BILLED_FOR_NOTHING = 100  # tokens
 
 
@@ -205,6 +206,8 @@ class Tracker:
             frame = sse.encode(mended, mended["type"])
             self.decoder.root = mended["response"]
         held = self.held
+        if held.committed and not (held.frames or of_call or gives_reason or terminal or self.awaits_rest):
+            return Release([frame], events) if self._is_within_limit() else None
         held.add(frame, events, of_call=of_call, gives_reason=gives_reason)
         self._preamble += not self.has_output
         if terminal is not None:
@@ -328,7 +331,8 @@ class Tracker:
             self._judge(removed, verified)
         if self.verdict is None or not self.verdict.answered:
             return None
-        frames, events = self.held.take()
+        held = self.held.take()
+        frames, events = held.frames, held.events
         events.append(answer.Ended(self.usage, self.decoder.report, self.decoder.root))
         self.state, self.withheld_calls, self.held.committed = State.LINGERING, len(removed), True
         if removed:
@@ -352,18 +356,19 @@ class Tracker:
         return bool(usage and limit and usage.output_tokens >= limit)
 
     def _judge(self, removed: set[Call], verified: bool) -> None:
-        if short := next(iter(self._short_stops.values()), None):
+        if self._short_stops:
+            short = next(iter(self._short_stops.values()))
             self.verdict = Verdict(Outcome.INCOMPLETE, self._shown_reason(short.cause or short.reason))
             return
-        calling = {call.choice for call in self.calls if call not in removed}
         stops = self._stops.values()
-        if not self.side_effects and any(stop.stop is Stop.CALLS and stop.choice not in calling for stop in stops):
+        announcing = {stop.choice for stop in stops if stop.stop is Stop.CALLS}
+        if announcing and not self.side_effects and announcing - {call.choice for call in {*self.calls} - removed}:
             self._lose(truncated(Cut.BROKEN_CALL, "It announced a call that did not come."))
         elif not self._has_answer and verified and (lost := self._tokens_billed_for_nothing()) > _BILLED_FOR_NOTHING:
             self._lose(truncated(Cut.MALFORMED, f"It billed {lost} tokens of output, and sent none."))
         else:
             reason = self._shown_reason(next(reversed(stops)).reason) if verified and stops else UNVERIFIED
-            self.verdict = Verdict(Outcome.COMPLETED, reason)
+            self.verdict = _COMPLETED.get(reason) or Verdict(Outcome.COMPLETED, reason)
 
     def _tokens_billed_for_nothing(self) -> int:
         usage = self.decoder.usage()

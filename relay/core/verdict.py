@@ -1,7 +1,7 @@
 """How an attempt ended. The client's ending, the row, the metrics and upstream health are all made from this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
 
@@ -82,10 +82,10 @@ class Verdict:
     retry_after: float | None = None  # the wait that the provider named
     repeatable: bool = True  # False: the provider has said that asking it again will not help
     quotes_provider: bool = False  # whose words may in turn quote the request
+    answered: bool = field(init=False, repr=False)
 
-    @property
-    def answered(self) -> bool:
-        return self.outcome in ANSWERED
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "answered", self.outcome in ANSWERED)
 
     @property
     def code(self) -> str:

@@ -87,7 +87,7 @@ class Attempt(ABC):
     def was_refused(self) -> bool:
         """Outright, so that it cost nothing."""
         verdict = self.record.verdict
-        return verdict is not None and recovery.is_refusal(verdict) and not (self.has_output or self._hung_up_late)
+        return not (self.has_output or self._hung_up_late) and verdict is not None and recovery.is_refusal(verdict)
 
     @property
     def buffered(self) -> int:
@@ -251,7 +251,7 @@ class Attempt(ABC):
         if self.record.verdict is None:
             self._byte_at = self._progress_at = monotonic()
             self._on_the_clock = True
-            self._owner.wake_by(self.check_clocks(self._byte_at))
+            self._owner.wake_by(self._byte_at)
 
     def _wait_for_client(self) -> None:
         self._on_the_clock = False

@@ -15,9 +15,9 @@ from relay.core.verdict import BUG, CANCELLED, OVERTAKEN, Failure, Rejection, Ve
 from relay.exchange.attempt import Attempt
 from relay.exchange.client import ClientWriter
 from relay.exchange.picker import TargetPicker
-from relay.exchange.timer import DeadlineTimer
 from relay.gateway import Gateway
 from relay.gateway.admission import OpenRequest
+from relay.gateway.timers import DeadlineTimer
 from relay.telemetry import logs
 from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Route, Target
@@ -25,7 +25,6 @@ from relay.wire.codings import CompressibleBody
 
 _OUT_OF_MEMORY = failed(Failure.OVERLOADED, 503, "The relay holds as many bytes as max_held_bytes allows.")
 _COMPRESS_ABOVE = 8 * MIB  # held over all requests
-_COMPRESS_AFTER = 0.1
 _WORTH_COMPRESSING = range(2**15, 2 * MIB)  # a larger one is mostly media, and would delay other streams
 
 
@@ -57,7 +56,7 @@ class Driver(ABC):
         self._picker = TargetPicker(self._gateway.health, route, targets, self._headers, self._record.model or "")
         self._running: list[Attempt] = []
         self._ended: list[Attempt] = []
-        self._timer = DeadlineTimer(self._on_timer)
+        self._timer = DeadlineTimer(self._gateway.timers, self._on_timer)
         self.wake_by = self._timer.no_later_than
 
     async def run(self) -> Verdict:
@@ -149,7 +148,7 @@ class Driver(ABC):
                 step, kind = await self._launch(step, kind), ""
                 continue
             while not (self._ended or self._hedge or self._error):
-                self._changed = asyncio.get_running_loop().create_future()
+                self._changed = self._gateway.timers.loop.create_future()
                 await self._changed
             if self._error is not None:
                 raise self._error
@@ -190,16 +189,15 @@ class Driver(ABC):
             if other is None and not (rivals or self._told):
                 raise
             return other
-        if any(rival.has_output or (rival.record.verdict or BUG).answered for rival in rivals):
+        if rivals and any(rival.has_output or (rival.record.verdict or BUG).answered for rival in rivals):
             return None  # the race was over before this was ready
         self._picker.begin(index)
         record.attempts.append(begun)
         record.upstream = begun.upstream
         self._running.append(attempt)
-        self.account()
-        if self._should_compress():
-            self.wake_by(begun.started + _COMPRESS_AFTER)
         attempt.start()
+        self.wake_by(begun.started)
+        self.account()
         return None
 
     def _interrupted(self, error: BaseException) -> Verdict:
@@ -234,17 +232,14 @@ class Driver(ABC):
         body = attempt.outgoing and attempt.outgoing.body
         return body if isinstance(body, CompressibleBody) and body is not self._body else None
 
-    def _should_compress(self) -> bool:
-        """Agents' requests are large, and wait seconds for an answer. When many do, they wait compressed."""
-        return len(self._body) in _WORTH_COMPRESSING and self._gateway.admission.held > _COMPRESS_ABOVE
-
     def _wake(self) -> None:
         if self._changed is not None and not self._changed.done():
             self._changed.set_result(None)
 
     def _on_timer(self) -> None:
         try:
-            if self._should_compress():
+            if len(self._body) in _WORTH_COMPRESSING and self._gateway.admission.held > _COMPRESS_ABOVE:
+                # Agents' requests are large, and wait seconds for an answer. When many do, they wait compressed.
                 for body in filter(None, (self._body, *map(self._own_body, self._running))):
                     body.compress()
                 self.account()

@@ -35,7 +35,7 @@ class TurnOwner(Owner, Protocol):
 class TrackedAttempt(Attempt):
     _owner: TurnOwner
     recording: Recording | None = None
-    is_plain = False  # the last read left nothing held, so the next may be only more text
+    is_plain = False  # the last read ended in plain text, so the next may be only more of it
     _seen_progress = 0
 
     def __init__(
@@ -54,14 +54,16 @@ class TrackedAttempt(Attempt):
     @property
     def text_at(self) -> float:
         """When plain text last went to the client, which the owner does not hear of."""
-        return self._progress_at if self.is_plain else 0.0
+        return self._progress_at if self.is_plain and self.flow.is_live else 0.0
 
     def on_data(self, data: bytes) -> None:
         """The path of a token."""
-        if self.is_plain and (out := self._plain_text(data)):
-            if not self._write(out):
+        if self.is_plain and (out := self._plain_text(data)) is not None:
+            if out and not self._write(out):
                 self._wait_for_client()
             now = monotonic()
+            if not out and now > self._owner.hold_until and not self.tracker.held.committed:
+                self._pass_on(self.flow.commit())
             if now - self._progress_at > self._longest_gap:
                 self._longest_gap = now - self._progress_at
             self._progress_at = now
@@ -78,8 +80,9 @@ class TrackedAttempt(Attempt):
         self._owner.wrote_at = max(self._owner.wrote_at, self.text_at)
         frames = tracker.data_frames
         out = flow.feed(data) if data else b""
-        if self._byte_at > self._owner.hold_until and tracker.data_frames > frames and tracker.verdict is None:
-            out += flow.commit()
+        if self._byte_at > self._owner.hold_until and not tracker.held.committed and tracker.verdict is None:
+            flow.catch_up()
+            out += flow.commit() if tracker.data_frames > frames else b""
         if end is not None:
             out += self._end_flow(end, "")
         self._pass_on(out)
@@ -143,8 +146,7 @@ class TrackedAttempt(Attempt):
         record.withheld_calls = tracker.withheld_calls
         record.longest_gap = self._longest_gap if self.has_output else None
         decoder = tracker.decoder
-        was_turned_away = recovery.is_refusal(verdict)
-        if self.may_be_accepted and (self.has_output or decoder.report or not was_turned_away):
+        if self.may_be_accepted and (self.has_output or decoder.report or not recovery.is_refusal(verdict)):
             record.usage = tracker.usage
             record.stated = {key: decoder.root[key] for key in _PRICED_BY if key in decoder.root}
             record.stated["usage"] = decoder.report

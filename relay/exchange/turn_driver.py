@@ -130,8 +130,6 @@ class TurnDriver(Driver):
         attempt.translated = translated is not None
         if self._gateway.captures:
             attempt.recording = Recording(dialect.name, rules, record.started)
-        if turn.streams:
-            self.wake_by(min(self._keepalive_at(record), record.started + self._picker.longest_usual_wait(index, 0)))
         return attempt
 
     def _connect(self, index: int, record: AttemptRecord, written: Written, flow: Flow) -> TrackedAttempt:

@@ -16,6 +16,7 @@ from relay.gateway.access import Access
 from relay.gateway.quotas import Quotas
 from relay.gateway.request_log import RequestLog
 from relay.gateway.responses import StoredResponses
+from relay.gateway.timers import Timers
 from relay.gateway.workers import Workers
 from relay.ledger.database import Database
 from relay.ledger.spending import Spending
@@ -34,6 +35,7 @@ class Gateway:
         self.access = Access(config, host)
         self.config = config
         self.pool = Pool()
+        self.timers = Timers()
         self.health = TargetHealth()
         self.workers = workers or Workers()
         self.admission = self.workers.admission(config.limits)

@@ -21,6 +21,7 @@ from websockets.protocol import OPEN
 
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.gateway.admission import Admission, Holding
+from relay.upstream.headers import header_line
 
 SCOPE_KEY = "relay.connection"
 _MOST_HEAD_BYTES = 2**18
@@ -68,6 +69,7 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
     on_lost: Callable[[], None] | None = None
     lost = False
     owed_since: float | None = None  # the client has yet to finish something that nobody is reading
+    idle_since: float | None = None
     _head_bytes: int | None = None
     _declined_upgrade: int | None = None
 
@@ -89,7 +91,7 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
-        self.owed_since, self._head_bytes = time.monotonic(), 0
+        self.owed_since, self._head_bytes, self.idle_since = time.monotonic(), 0, None
 
     def on_headers_complete(self) -> None:
         self.owed_since = self._head_bytes = None
@@ -106,6 +108,12 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self._offers_other_protocol():
             super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.flow.read_paused:
+            super().on_response_complete()
+        else:  # in place of a timer for each request
+            self.idle_since = time.monotonic()
 
     def _offers_other_protocol(self) -> bool:
         """Java's client and `curl --http2` offer h2c with a request. The parser would then skip its body."""
@@ -169,7 +177,7 @@ class Response:
         cycle.keep_alive &= not close
         self._head = b"%b%b%b%b\r\n" % (
             STATUS_LINE[status],
-            b"".join([b"%b: %b\r\n" % pair for pair in headers]),
+            b"".join(map(header_line, headers)),
             b"transfer-encoding: chunked\r\n" if self.is_chunked else b"",
             b"" if cycle.keep_alive else b"connection: close\r\n",
         )
@@ -279,6 +287,8 @@ class Sweeper:
                     transport.abort()
             elif now - (getattr(connection, "owed_since", None) or now) > request_timeout:
                 transport.abort()
+            elif now - (getattr(connection, "idle_since", None) or now) > _IDLE_CONNECTION_SECONDS:
+                transport.close()
 
 
 def _queued_in_the_kernel(transport: asyncio.Transport) -> int:

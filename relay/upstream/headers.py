@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from operator import itemgetter
 from urllib.parse import unquote_to_bytes
 
 from relay.core.masking import Masker
@@ -45,6 +46,9 @@ _OF_THE_SERVER = frozenset(
 )
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _SHORTEST_SECRET = 8
+_VALUE = itemgetter(1)
+
+header_line = b"%b: %b\r\n".__mod__
 
 
 class ClientHeaders:
@@ -110,7 +114,7 @@ def returned(status: int, headers: Headers, masker: Masker, *, same_body: bool =
     dropped = _NOT_RETURNED if same_body else _NOT_RETURNED_WITH_A_NEW_BODY
     dropped = _also_named_in(dict(headers).get(b"connection"), dropped)
     kept = [pair for pair in headers if pair[0] not in dropped]
-    if status >= 300 or masker.is_quoted_in(b" ".join([value for _, value in kept]).decode("latin-1")):
+    if status >= 300 or masker.is_quoted_in(b" ".join(map(_VALUE, kept)).decode("latin-1")):
         return [(name, masker.text(value.decode("latin-1")).encode("latin-1")) for name, value in kept]
     return kept
 

@@ -5,7 +5,7 @@ import hashlib
 from relay import config
 from relay.config.hosts import Host
 from relay.upstream.connection import Headers
-from relay.upstream.headers import VIA, ClientHeaders
+from relay.upstream.headers import VIA, ClientHeaders, header_line
 from relay.upstream.pool import Origin
 
 ANTHROPIC_VERSION = (b"anthropic-version", b"2023-06-01")
@@ -32,7 +32,7 @@ class Upstream:
     def request_head(self, method: bytes, path: str, query: str, model: str, headers: Headers, framing: bytes) -> bytes:
         """`path` is what follows /v1. `framing` is the header lines that describe the body."""
         target = self.host.request_target(path, query, model).encode("latin-1")
-        lines = b"".join([b"%b: %b\r\n" % pair for pair in headers])
+        lines = b"".join(map(header_line, headers))
         return b"%b %b%b HTTP/1.1\r\n%b%b%b\r\n" % (
             method,
             self.origin.prefix,

@@ -14,6 +14,7 @@ REMOVED: Any = object()
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
+_decode = msgspec.json.Decoder().decode
 _BYTES_PER_CONTAINER = 10  # any denser, and even the shapes would take eight times the body's size
 
 
@@ -31,8 +32,13 @@ class RawBody:
 
     def get(self, key: str) -> Any:
         """For looking only."""
-        member = self.members.get(key)
-        return None if member is None else jsonx.loads(bytes(member))
+        if key not in self.members:
+            return None
+        member = self.members[key]
+        try:
+            return _decode(member) if len(member) < LARGE else jsonx.loads(bytes(member))
+        except REFUSED:
+            return jsonx.loads(bytes(member))
 
     def exact(self, key: str) -> Any:
         member = self.members.get(key)

@@ -1,6 +1,8 @@
 """Server-sent events, over bytes. A frame is its original bytes, closing blank line included."""
 
 import re
+from itertools import repeat
+from operator import add
 from typing import Any
 
 from relay.wire import jsonx
@@ -36,7 +38,7 @@ class Framer:
                 start = blank.end()
         else:
             *whole, rest = data.split(b"\n\n")
-            frames = [frame + b"\n\n" for frame in whole]
+            frames = [*map(add, whole, repeat(b"\n\n"))]
             start = len(data) - len(rest)
         if overlap:
             del pending[-overlap:]
