@@ -151,3 +151,66 @@ tests:
       - {eval_time: 25m, alertname: RelayLedgerDroppingRows}
       - {eval_time: 25m, alertname: RelayConfigRefused}
       - {eval_time: 25m, alertname: RelayInternalErrors}
+
+  - name: an outage of a quiet route pages within minutes, beside a busy route that is well
+    interval: 30s
+    input_series:
+      - {series: 'relay_requests_total{job="relay",route="busy",outcome="completed"}', values: 0+900x60}
+      - {series: 'relay_requests_total{job="relay",route="busy",outcome="failed"}', values: 0+3x60}
+      - {series: 'relay_requests_total{job="relay",route="quiet",outcome="completed"}', values: 0+4x20 80+0x19 80+4x20}
+      - {series: 'relay_requests_total{job="relay",route="quiet",outcome="failed"}', values: 0+0x20 4+4x19 80+0x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: RelayOutage}
+      - eval_time: 13m
+        alertname: RelayOutage
+        exp_alerts:
+          - exp_labels: {job: relay, route: quiet, severity: critical}
+            exp_annotations: {summary: Most requests on route quiet get no whole answer.}
+      - {eval_time: 24m, alertname: RelayOutage}
+
+  - name: errors and lost races blame their upstream, but a backup is not slow for losing a race that it began late
+    interval: 1m
+    input_series:
+      - {series: 'relay_attempts_total{job="relay",upstream="main",outcome="failed"}', values: 0+30x30}
+      - {series: 'relay_attempts_total{job="relay",upstream="main",outcome="cancelled",reason="overtaken"}', values: 0+10x30}
+      - {series: 'relay_attempts_total{job="relay",upstream="main",outcome="completed"}', values: 0+60x30}
+      - {series: 'relay_hedges_total{job="relay",upstream="main",result="lost"}', values: 0+0x30}
+      - {series: 'relay_attempts_total{job="relay",upstream="backup",outcome="failed"}', values: 0+1x30}
+      - {series: 'relay_attempts_total{job="relay",upstream="backup",outcome="cancelled",reason="overtaken"}', values: 0+9x30}
+      - {series: 'relay_attempts_total{job="relay",upstream="backup",outcome="completed"}', values: 0+40x30}
+      - {series: 'relay_hedges_total{job="relay",upstream="backup",result="lost"}', values: 0+9x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RelayUpstreamFailing}
+      - {eval_time: 4m, alertname: RelayUpstreamSlow}
+      - eval_time: 20m
+        alertname: RelayUpstreamFailing
+        exp_alerts:
+          - exp_labels: {job: relay, upstream: main, severity: warning}
+            exp_annotations: {summary: Upstream main fails 30% of its attempts.}
+      - eval_time: 20m
+        alertname: RelayUpstreamSlow
+        exp_alerts:
+          - exp_labels: {job: relay, upstream: main, severity: warning}
+            exp_annotations: {summary: Upstream main is often overtaken by a backup that was asked later.}
+
+  - name: a budget warns and then pages, and replicas do not add up
+    interval: 1m
+    input_series:
+      - {series: 'relay_budget_usd{job="relay",instance="a",client="bot"}', values: 50x30}
+      - {series: 'relay_budget_usd{job="relay",instance="b",client="bot"}', values: 50x30}
+      - {series: 'relay_budget_spent_usd{job="relay",instance="a",client="bot"}', values: 0+2x30}
+      - {series: 'relay_budget_spent_usd{job="relay",instance="b",client="bot"}', values: 0+2x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: RelayBudgetNearlySpent}
+      - eval_time: 23m
+        alertname: RelayBudgetNearlySpent
+        exp_alerts:
+          - exp_labels: {job: relay, client: bot, severity: warning}
+            exp_annotations: {summary: Client bot has spent 92% of its budget.}
+      - {eval_time: 23m, alertname: RelayBudgetSpent}
+      - {eval_time: 26m, alertname: RelayBudgetNearlySpent}
+      - eval_time: 26m
+        alertname: RelayBudgetSpent
+        exp_alerts:
+          - exp_labels: {job: relay, client: bot, severity: critical}
+            exp_annotations: {summary: "Client bot has spent its budget, and is refused."}

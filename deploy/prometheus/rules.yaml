@@ -48,6 +48,47 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most attempts on upstream {{ $labels.upstream }} get no HTTP response."
+      - alert: RelayUpstreamFailing
+        expr: |
+          sum by (job, upstream) (job_upstream_outcome:relay_attempts:increase10m{outcome="failed"})
+            / sum by (job, upstream) (job_upstream_outcome:relay_attempts:increase10m) > 0.25
+            and on (job, upstream) job_upstream_outcome:relay_attempts:increase10m{outcome="failed"} >= 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} fails {{ $value | humanizePercentage }} of its attempts."
+      # By route and over two minutes, so that neither busier routes nor the time before an outage can hide it.
+      - alert: RelayOutage
+        expr: |
+          sum by (job, route) (increase(relay_requests_total{outcome=~"failed|truncated"}[2m])) >= 5
+            > 0.5 * sum by (job, route) (increase(relay_requests_total{outcome!~"rejected|cancelled"}[2m]))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Most requests on route {{ $labels.route }} get no whole answer."
+      - alert: RelayUpstreamSlow
+        expr: |
+          sum by (job, upstream) (increase(relay_attempts_total{reason="overtaken"}[10m]))
+            - sum by (job, upstream) (increase(relay_hedges_total{result="lost"}[10m])) >= 5
+            > 0.05 * sum by (job, upstream) (job_upstream_outcome:relay_attempts:increase10m)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} is often overtaken by a backup that was asked later."
+
+      # Every replica reports what all have spent, so these take the highest and not the sum.
+      - record: job_client:relay_budget_spent:ratio
+        expr: max by (job, client) (relay_budget_spent_usd) / max by (job, client) (relay_budget_usd)
+      - alert: RelayBudgetNearlySpent
+        expr: job_client:relay_budget_spent:ratio >= 0.9 < 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Client {{ $labels.client }} has spent {{ $value | humanizePercentage }} of its budget."
+      - alert: RelayBudgetSpent
+        expr: job_client:relay_budget_spent:ratio >= 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Client {{ $labels.client }} has spent its budget, and is refused."
 
       - alert: RelayDown
         expr: up{job="relay"} == 0 or absent(up{job="relay"})

@@ -21,12 +21,14 @@ from packaging.utils import canonicalize_name
 from relay import config
 from relay.gateway.access import Access
 from tests.conftest import require
-from tests.kit.processes import Child, clean_environment, eventually, free_port
+from tests.kit import streams
+from tests.kit.processes import Child, Relay, clean_environment, eventually, free_port
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 TRAFFIC = [sys.executable, DEPLOY / "demo/traffic.py"]
 PASSWORDS = {"RELAY_ADMIN_KEY": "key-for-the-admin", "GRAFANA_ADMIN_PASSWORD": "password-for-grafana"}
+TEAM_KEY = "key-of-the-team"
 SECONDS_TO_EXIT = 6  # after the drain, to close connections and write the last rows
 
 RULES = yaml.safe_load((DEPLOY / "prometheus/rules.yaml").read_text())["groups"][0]["rules"]
@@ -167,13 +169,14 @@ def test_kubernetes_adds_pods_before_a_worker_s_core_is_full():
 
 
 class Prometheus:
-    """Runs deploy's configuration and rules, pointed at one relay and sped up."""
+    """Runs deploy's configuration and rules, pointed at these relays and sped up."""
 
-    def __init__(self, folder, relay):
+    def __init__(self, folder, *relays):
+        self._relays = relays
         settings = yaml.safe_load((DEPLOY / "prometheus/prometheus.yaml").read_text())
         settings["global"] = dict.fromkeys(settings["global"], "500ms")
         settings["scrape_configs"] = settings["scrape_configs"][:1]
-        settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{relay.port}"]}]
+        settings["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{each.port}" for each in relays]}]
         (folder / "prometheus.yaml").write_text(yaml.safe_dump(settings))
         shutil.copy(DEPLOY / "prometheus/rules.yaml", folder)
         address = f"127.0.0.1:{free_port()}"
@@ -194,7 +197,7 @@ class Prometheus:
     def has_scraped(self):
         assert self._process.poll() is None, self._log_file.read_text()
         try:
-            return self._http.get("/-/ready").is_success and self.values("up") == [1]
+            return self._http.get("/-/ready").is_success and self.values("up") == [1] * len(self._relays)
         except httpx.ConnectError:
             return False
 
@@ -221,11 +224,30 @@ def demo_relay(tmp_path_factory, faults):
 
 
 @pytest.fixture(scope="module")
-def prometheus(tmp_path_factory, demo_relay):
+def team_relay(tmp_path_factory, faults):
+    """It has what the demo lacks: a budget, and a target that hangs before one that speaks another dialect."""
+    upstreams = {name: {"base_url": f"{faults.url}/v1", "speaks": ["chat"]} for name in ("flaky", "steady")}
+    targets = [{"upstream": "flaky", "model": "healthy:delay=1"}, {"upstream": "steady", "model": "healthy"}]
+    settings = {
+        "upstreams": upstreams,
+        "routes": [{"model": "m", "targets": targets}],
+        "policy": {"hedge_after": 0.1, "cooldown": 0, "retry_budget": None},
+        "prices": {"*": {"input": 1, "output": 1}},
+        "clients": {"bot": {"keys": [TEAM_KEY], "budget": {"usd": 1, "per": "day"}}},
+    }
+    with Relay(tmp_path_factory.mktemp("team"), settings) as relay:
+        yield relay
+
+
+@pytest.fixture(scope="module")
+def prometheus(tmp_path_factory, demo_relay, team_relay):
     """It has scraped the demo relay before, during and after the demo's traffic."""
-    with Prometheus(tmp_path_factory.mktemp("prometheus"), demo_relay) as running:
+    with Prometheus(tmp_path_factory.mktemp("prometheus"), demo_relay, team_relay) as running:
         eventually(running.has_scraped, 60)
-        sent = 0
+        sent, key = 0, {"x-api-key": TEAM_KEY}
+        for sent in (1, 2):  # a rate needs two scrapes of a series that is new
+            team_relay.http.post(streams.path("messages"), json=streams.request("messages"), headers=key)
+            eventually(lambda sent=sent: running.values("sum(relay_requests_total)") == [sent])
         for seed in range(10):  # the faults fall by chance, and the relay may save every request of one round
             options = ("--seconds=5", "--rate=50", f"--seed={seed}")
             printed = succeed(*TRAFFIC, f"{demo_relay.url}/v1", *options, env=clean_environment())
@@ -245,7 +267,7 @@ def test_every_dashboard_query_returns_data(prometheus):
 
 def test_the_dashboard_shows_the_faults_and_what_the_relay_saved(prometheus):
     shown = {title: sum(prometheus.values(queries[0])) for title, queries in QUERIES.items()}
-    may_be_zero = {"Open requests", "Cooling targets", "Ledger"}
+    may_be_zero = {"Open requests", "Cooling targets", "Ledger", "Clients get errors"}
     assert {title for title in shown if shown[title] <= 0} <= may_be_zero
     assert shown["Clients see"] < shown["Upstreams truncate"] < 1
     assert shown["Upstreams truncate, by reason"] == pytest.approx(shown["Upstreams truncate"], rel=0.05)

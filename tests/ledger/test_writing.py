@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import aiohttp
+import httpx
 import pytest
 
 from relay.accounting.record import Record, first_id_at
@@ -158,14 +158,13 @@ async def test_clients_rows_reports_and_counters_agree_over_1500_mixed_requests(
             body = (
                 "{" if chance.random() < 0.02 else json.dumps(request(dialect, "mix:rate=0.3,words=8", stream=stream))
             )
-            async with session.post(relay.url + path(dialect), data=body) as response:
-                content = await response.read()
-            failed = response.status != 200 or (stream and Read.of(content).terminals != ["finished"])
-            saw[response.headers["x-relay-request-id"]] = (response.status, not failed)
+            response = await session.post(relay.url + path(dialect), content=body)
+            failed = response.status_code != 200 or (stream and Read.of(response.content).terminals != ["finished"])
+            saw[response.headers["x-relay-request-id"]] = (response.status_code, not failed)
 
     with contextlib.ExitStack() as stack:
         replicas = [stack.enter_context(Relay(tmp_path, config)) for _ in range(1 if "sqlite" in ledger_url else 2)]
-        async with aiohttp.ClientSession() as session:
+        async with httpx.AsyncClient(timeout=60, trust_env=False) as session:
             await asyncio.gather(*(client(session, 60) for _ in range(25)))
         rows = replicas[0].rows(at_least=1500)
         attempts = [attempt for row in rows for attempt in row["attempts"]]

@@ -20,8 +20,10 @@ def ask(relay, provider, *replies):
     return relay.row(streams.ask(relay, "chat", provider.script(*replies)))
 
 
-def test_from_the_first_request_through_an_outage(screens, shared_page, tmp_path, provider, ledger_url):
-    with Relay(tmp_path, config(provider, ledger=ledger_url, policy={**QUICK, "idle_timeout": 120})) as relay:
+def test_from_the_first_request_through_an_outage(screens, shared_page, tmp_path, provider, postgres):
+    with Relay(
+        tmp_path, config(provider, ledger=postgres.new_database(), policy={**QUICK, "idle_timeout": 120})
+    ) as relay:
         for page in screens():
             page.goto(relay.url)
             expect(page.get_by_role("heading", name="No request yet")).to_be_in_viewport()
