@@ -1,4 +1,4 @@
-"""Fuzzes the SSE framer or a dialect's reader. Needs `pip install atheris`.
+"""Fuzzes the SSE framer, a dialect's answers or the translation of its requests. Needs `pip install atheris`.
 
 Each distinct failure is shrunk and printed, and the run goes on. Exits with 1 if there was any.
 """
@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["relay"]):
     from bench.fuzz import inputs
     from bench.fuzz.targets import CONTROL_BYTES, TARGETS
 
-_SEED_CONTROLS = (0, 0b10, 0b10000, 0b10000000)
+_SEED_CONTROLS = (0, 0b10, 0b10000, 0b1000000, 0b10000000)
 _LONGEST_INPUT = {"framer": 512}  # it is also fed a byte at a time
 
 
@@ -78,7 +78,7 @@ def fuzz(target, seconds, folder, finds_file, finds):
     options = {
         "dict": folder / f"{target}.dict",
         "max_total_time": seconds,
-        "max_len": _LONGEST_INPUT.get(target, 6000),
+        "max_len": _LONGEST_INPUT.get(target, 9000),
         "timeout": 300,  # shrinking counts towards it
         "artifact_prefix": f"{folder}/",
         "print_final_stats": 1,

@@ -1,21 +1,36 @@
-"""What must hold for any bytes that an upstream sends.
+"""What must hold for any bytes that an upstream sends, and for any request that is translated.
 
-An input is two control bytes and a body. The first chooses the rules, the second the ending and where reads fall.
+An input is two control bytes and a body. The first chooses the rules, the second the ending, the client's dialect and
+where reads fall.
 """
 
+import json
 import random
 from functools import partial
 
-from relay import dialects
-from relay.core.errors import client_error
-from relay.core.masking import Masker
-from relay.core.tracker import Rules, Tracker
-from relay.core.verdict import Cut
+from relay import dialects, translation
+from relay.model.dialect import Resumption
+from relay.model.history import Cleaner, Entry, Flaws
+from relay.model.request import Untranslatable
+from relay.translation.envelope import Maker
 from relay.wire import jsonx, sse
+from relay.wire.raw_body import RawBody
+from tests.kit.streams import WITH_TOOLS
+from tests.kit.tracking import track
 
 CONTROL_BYTES = 2
-_ENDINGS = (Cut.EOF, Cut.RESET, Cut.STALL)
-_MASKER = Masker(["fuzz-0123456789abcdef", "ten-chars!", "dummy"])
+RESUMED = b": and then\n\n"  # what follows this in a body is the reply to a continuation
+_ENDINGS = ("eof", "reset", "stall")
+_KEYS = ["fuzz-0123456789abcdef", "ten-chars!", "dummy"]
+_MENDS = [
+    {"limit": 100},
+    {"short_ids": True},
+    {"effort": None},
+    {"thinking_budget": True},
+    {"reasoning_content": "add"},
+    {"thought_signature": True},
+    {"signatures": True},
+]
 
 
 def _reads(body, seed):
@@ -47,65 +62,72 @@ def framer(data):
         sse.fields(frame)
 
 
-def _tracked(dialect, rules, reads, ending):
-    tracker, first = Tracker(dialect, rules, _MASKER), None
-    for read in reads:
-        tracker.feed(read)
-        first = first or tracker.verdict
-    tracker.end(ending)
-    assert tracker.verdict is not None, "no verdict"
-    assert first is None or first is tracker.verdict, "the verdict changed"
-    return tracker
-
-
-def _outcome(tracker):
-    return {
-        "verdict": tracker.verdict,
-        "frames": tracker.holdback.ready,
-        "document": tracker.document,
-        "withheld calls": tracker.withheld_calls,
-        "usage": tracker.reader.usage(1),
-    }
-
-
-def _tell_a_client(dialect, tracker, as_incomplete):
-    """Everything that an exchange does with what a tracker releases."""
-    verdict, frames, document = tracker.verdict, tracker.holdback.ready, tracker.document
-    witness = dialect.witness("id", "model")
-    witness.note(frames)
-    witness.no_op(tracker.reader.head)
-    if verdict.answered:
-        assert frames or document, "an answer with nothing in it"
-        dialect.unfold(jsonx.loads_exact(document or jsonx.dumps(dialect.fold(frames))))
-    else:
-        assert document is None, "a failed document was released"
-        ending = witness.ending(client_error(verdict, "id"), verdict, tracker.failed_terminal, as_incomplete)
-        assert _framed([ending])[0] == [ending] and sse.event_in(ending).get("error"), "the ending is not one error"
-
-
-def _reader(dialect, data):
-    whole, stream_calls, trust_done, hide_usage, folds, two, as_incomplete, legacy = (
+def _answer(dialect, data):
+    whole, stream_calls, trust_done, hide_usage, folds, two, translates, legacy = (
         bool(data[0] >> bit & 1) for bit in range(8)
     )
-    if dialect is dialects.CHAT and legacy:
-        dialect = dialects.COMPLETIONS
-    rules = Rules(
-        choices=dialect.choices({"n": 1 + two}),
+    client = WITH_TOOLS[data[1] // 3 % 3] if translates else dialect
+    if dialect == "chat" and legacy:
+        dialect = client = "completions"
+    is_live = not folds and client == dialect
+    body, _, rest = data[CONTROL_BYTES:].partition(RESUMED)
+    play = partial(
+        track,
+        dialect,
+        end=_ENDINGS[data[1] % 3],
+        client_dialect=client,
+        streams=not folds,
+        keys=_KEYS,
+        rest=[rest] if rest and not (stream_calls or two or dialect == "completions") else None,
+        choices=1 + (two and client == dialect and dialect in ("chat", "completions")),
         whole=whole or folds,
-        stream_calls=stream_calls and not folds,
+        stream_calls=stream_calls and is_live,
         trust_done=trust_done,
-        hide_usage=hide_usage and not folds,
-        needs_terminal=not folds,
+        hide_usage=hide_usage and is_live,
     )
-    body, ending = data[CONTROL_BYTES:], _ENDINGS[data[1] % len(_ENDINGS)]
-    tracker = _tracked(dialect, rules, [body], ending)
-    in_pieces = _outcome(_tracked(dialect, rules, _reads(body, data[1]), ending))
-    for name, value in _outcome(tracker).items():
-        assert value == in_pieces[name], f"the reads changed the {name}"
-    _tell_a_client(dialect, tracker, as_incomplete)
+    tracked = play(body)
+    assert tracked.verdict is not None, "no verdict"
+    for cause, other in (("reads", play(*_reads(body, data[1]))), ("quick path", play(body, quick=False))):
+        for name, value in vars(tracked).items():
+            assert value == getattr(other, name), f"the {cause} changed the {name}"
+    assert tracked.released or not tracked.verdict.answered, "an answer with nothing in it"
+    if folds:
+        assert tracked.verdict.answered or not tracked.released, "a failed document was released"
+        assert not tracked.released or type(jsonx.loads(tracked.released)) is dict, "the document is no object"
+    elif not tracked.verdict.answered:
+        ending = tracked.ending
+        assert _framed([ending])[0] == [ending] and jsonx.loads(sse.fields(ending)[1])["error"], "no single error"
+        assert sse.DONE not in _framed([tracked.released])[0], "a cut stream was closed"
+
+
+def _request(dialect, data):
+    try:
+        body = RawBody(data[CONTROL_BYTES:])
+    except (TypeError, ValueError):
+        return
+    own, mends = dialects.BY_NAME[dialect], {}
+    for bit, mend in enumerate(_MENDS):
+        mends |= mend if data[0] >> bit & 1 else {}
+    if own.facts(body).can_resume:
+        json.loads(body.plus(own.resumed(body, Resumption("So far", 2, "trailing" if data[1] % 2 else None, "Go on."))))
+    entries = [Entry(raw, jsonx.obj(jsonx.loads_exact(raw))) for raw in body.elements(own.history_key)]
+    json.loads(body.edited({own.history_key: own.cleaned(entries, Cleaner(Flaws(True, True, True, True)))}))
+
+    def translated(into):
+        try:
+            request = translation.read(dialect, body)
+            return translation.write(request, Maker("a", into, "m"), dict(mends), streams=bool(data[1] % 2)).body
+        except Untranslatable:
+            return None
+
+    for other in WITH_TOOLS:
+        if other != dialect and (written := translated(other)):
+            assert written == translated(other), "a translation is not a function of its request"
+            assert type(json.loads(written)[dialects.BY_NAME[other].history_key]) is list, "it has no history"
 
 
 TARGETS = {
     "framer": framer,
-    **{each.name: partial(_reader, each) for each in (dialects.CHAT, dialects.RESPONSES, dialects.MESSAGES)},
+    **{dialect: partial(_answer, dialect) for dialect in WITH_TOOLS},
+    **{f"{dialect}-request": partial(_request, dialect) for dialect in WITH_TOOLS},
 }

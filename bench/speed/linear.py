@@ -7,19 +7,23 @@ import argparse
 import gc
 import sys
 from functools import partial
+from itertools import permutations
 from time import process_time
 
 from bench.kit import payloads
 from bench.kit.measuring import MB, Table, add_picker, picked, require
-from relay import dialects
+from relay import dialects, translation
 from relay.core.masking import Masker
-from relay.core.tracker import Rules, Tracker
-from relay.core.verdict import Cut, Outcome
+from relay.model.history import Cleaner, Entry, Flaws
+from relay.translation.envelope import Maker
 from relay.wire import jsonx
+from relay.wire.raw_body import RawBody
 from tests.kit import streams
+from tests.kit.tracking import track
 
 _WORST_RATIO = 25  # quadratic work gives 100; caches alone can give more than 10
 _TRIES = 3
+_DIRECTIONS = list(permutations(streams.WITH_TOOLS, 2))
 _KEY = "0123456789abcdefghijklmnopqrstuvwxyzABCD"
 _SHORT_KEY = "ten-chars!"
 # name: (how it opens, what repeats). Most are a pattern's beginning that never comes to a match.
@@ -45,15 +49,7 @@ _HOSTILE = {
 
 def _tracking(dialect, reads):
     whole = b"".join(reads)
-
-    def run():
-        tracker = Tracker(dialects.BY_PATH[streams.path(dialect)], Rules(), Masker())
-        for read in reads:
-            tracker.feed(read)
-        tracker.end(Cut.EOF)
-        return tracker
-
-    return run, lambda done: done.verdict.outcome is Outcome.COMPLETED and b"".join(done.holdback.ready) == whole
+    return partial(track, dialect, *reads), lambda done: (done.verdict.outcome, done.received) == ("completed", whole)
 
 
 def large_frame(line_end, size):
@@ -84,10 +80,29 @@ def repair(dialect, calls):
     body, repaired = jsonx.dumps(request(range(calls))), jsonx.dumps(request(range(0, calls, 2)))
 
     def run():
-        parsed = jsonx.loads_exact(body)
-        return dialects.BY_PATH[streams.path(dialect)].repair(parsed), jsonx.dumps(parsed)
+        own, parsed, cleaner = dialects.BY_NAME[dialect], RawBody(body), Cleaner(Flaws(cut_calls=True))
+        entries = (Entry(raw, jsonx.loads_exact(raw)) for raw in parsed.elements(own.history_key))
+        edited = parsed.edited({own.history_key: own.cleaned(entries, cleaner)})
+        return cleaner.removed_calls, edited
 
     return run, (calls // 2, repaired).__eq__
+
+
+def translated_request(client, spoken, size):
+    body = jsonx.dumps(payloads.agent_request(client, size))
+
+    def run():
+        return translation.write(
+            translation.read(client, RawBody(body)), Maker("a", spoken, "m"), {}, streams=True
+        ).body
+
+    return run, lambda written: written.count(b"def load") == body.count(b"def load")
+
+
+def many_calls(client, spoken, count):
+    frames = streams.frames(spoken, "", calls=[("f", '{"a":1}')] * count)
+    run = partial(track, spoken, *frames, client_dialect=client)
+    return run, lambda done: len(streams.Read.of(done.received).calls) == count
 
 
 # name: (given a size, the work and a check of its result; the larger size)
@@ -97,6 +112,8 @@ CASES = {
     **{f"call, {each} (fragments)": (partial(fragmented_call, each), 100_000) for each in streams.WITH_TOOLS},
     **{f"masking {name} (bytes)": (partial(masking, *shape), MB) for name, shape in _HOSTILE.items()},
     **{f"repair, {each} (calls)": (partial(repair, each), 10_000) for each in streams.WITH_TOOLS},
+    **{f"request, {a} to {b} (bytes)": (partial(translated_request, a, b), 10 * MB) for a, b in _DIRECTIONS},
+    **{f"answer, {b} to {a} (calls)": (partial(many_calls, a, b), 5000) for a, b in _DIRECTIONS},
 }
 
 

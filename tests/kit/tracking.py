@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from relay import dialects
+from relay.core import continuation
 from relay.core.errors import client_error
 from relay.core.flow import Flow
 from relay.core.masking import Masker
@@ -34,24 +35,34 @@ class Tracked:
         return self.verdict.outcome, self.verdict.reason
 
 
-def track(dialect, *reads, end="eof", client_dialect=None, streams=True, quick=True, keys=(), **rules):
+def track(dialect, *reads, end="eof", client_dialect=None, streams=True, quick=True, keys=(), rest=None, **rules):
     """`end` is "eof", "reset", "stall", or None while the body goes on. `rules` are fields of the tracker's Rules.
 
-    Without `quick`, plain text takes the same way as any other frame.
+    Without `quick`, plain text takes the same way as any other frame. `rest` is the reads of a continuation, which is
+    played if the first answer is cut and can be resumed.
     """
     spoken, client = dialects.BY_NAME[dialect], dialects.BY_NAME[client_dialect or dialect]
     translated = client is not spoken
-    usual = {"whole": not streams, "needs_terminal": streams or translated, "prompt_tokens": lambda: 99}
-    tracker = Tracker(spoken, Rules(**usual | rules), Masker(keys))
-    sender = Sender(client, partial(client.encoder, "1", "m", 0, True))
-    translator = AnswerTranslator(spoken, Maker("a", dialect, "m"), Restoration(), "1", lambda: tracker.usage)
-    flow = Flow(tracker, sender, [translator] * translated, streams=streams)
-    if not quick:
-        tracker.decoder.plain_text = lambda _: None
-    released = [(flow.takes_plain_text and flow.plain_text(data)) or flow.feed(data) for data in reads]
-    if end:
-        released.append(flow.end(_ENDS[end]))
-    verdict, ending = flow.verdict or tracker.verdict, b""
+    rules = {"whole": not streams, "needs_terminal": streams or translated, "prompt_tokens": lambda: 99} | rules
+    sender, released = Sender(client, partial(client.encoder, "1", "m", 0, True)), []
+
+    def attempt(reads, *filters):
+        tracker = Tracker(spoken, Rules(**rules), Masker(keys))
+        translator = AnswerTranslator(spoken, Maker("a", dialect, "m"), Restoration(), "1", lambda: tracker.usage)
+        flow = Flow(tracker, sender, [*[translator] * translated, *filters], streams=streams)
+        if not quick:
+            tracker.decoder.plain_text = lambda _: None
+        released.extend((flow.takes_plain_text and flow.plain_text(data)) or flow.feed(data) for data in reads)
+        if end:
+            released.append(flow.end(_ENDS[end]))
+        return tracker, flow.verdict or tracker.verdict
+
+    tracker, verdict = attempt(reads)
+    if rest and not verdict.answered and any(released) and continuation.can_resume(shown := sender.encoder.shown):
+        _, join = continuation.plan(shown, tracker.usage, None, (), call_had_begun=bool(tracker.calls))
+        resumed = attempt(rest, join)[1]
+        verdict = resumed if resumed.answered else verdict
+    ending = b""
     if streams and verdict and not verdict.answered:
         error = client_error(verdict, "1", client, translated=translated)
         own = None if translated else tracker.failed_terminal
