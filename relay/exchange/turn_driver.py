@@ -197,14 +197,17 @@ class TurnDriver(Driver):
         if retry_scope(verdict) is not RetryScope.STOP or verdict.reason != "upstream_error":
             return False
         asked_for_usage, settings = self._sent[attempt.index]
-        words, tried = f"{verdict.message} {verdict.code}", self._mends.setdefault(attempt.index, {})
-        mend = (settings and mend_for_translated(words, settings)) or mend_for_any(
+        body = (attempt.http_error and attempt.http_error.body) or b"{}"
+        param = jsonx.string(jsonx.obj(jsonx.loads_object(body).get("error")).get("param"))[:256]
+        words, tried = f"{verdict.message} {verdict.code} {param}", self._mends.setdefault(attempt.index, {})
+        mend = mend_for_translated(words, settings, tried, has_signatures=flaws.envelopes) if settings else {}
+        mend = mend or mend_for_any(
             words,
             asked_for_usage=asked_for_usage,
-            has_signatures=flaws.envelopes if settings else flaws.signatures and len(self._picker.targets) > 1,
+            has_signatures=not settings and flaws.signatures and len(self._picker.targets) > 1,
             has_wrong_calls=flaws.wrong_calls and self.policy.repair_history,
         )
-        is_new = any(key not in tried or (key == "effort" and tried[key] != value) for key, value in mend.items())
+        is_new = not mend.keys() <= tried.keys()
         tried |= mend if is_new else {}
         return is_new
 

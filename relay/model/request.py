@@ -72,6 +72,7 @@ class Format:
     schema: Any = None  # None: any JSON object
     name: str = ""
     strict: bool = False
+    description: str = ""
 
 
 @dataclass(slots=True)

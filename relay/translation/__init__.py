@@ -13,11 +13,7 @@ from relay.wire.jsonx import Json
 from relay.wire.raw_body import RawBody
 
 _READERS = {"chat": chat.read, "responses": responses.read, "messages": messages.read}
-_WRITERS = {
-    "chat": (chat.write, chat.SPELLING, chat.MOST_STOPS),
-    "responses": (responses.write, responses.SPELLING, 0),
-    "messages": (messages.write, messages.SPELLING, None),
-}
+_WRITERS = {"chat": chat, "responses": responses, "messages": messages}
 
 
 class Translated(NamedTuple):
@@ -36,15 +32,13 @@ def read(dialect: str, body: RawBody) -> Request:
 
 def write(request: Request, maker: Maker, mends: Mends, *, streams: bool) -> Translated:
     """`maker` is the target. Raises Untranslatable."""
-    writer, spelling, most_stops = _WRITERS[maker.dialect]
-    restoration = tidy(request, Spelling(id_length=9) if mends.get("short_ids") else spelling, maker, mends)
-    if most_stops is not None:
-        request.stops, restoration.stops = request.stops[:most_stops], request.stops[most_stops:]
-    if cap := mends.get("limit"):
-        request.limit = min(request.limit or cap, cap)
-    if "effort" in mends:
-        request.effort = mends["effort"] and ("high" if request.effort in ("xhigh", "max") else request.effort)
-    written = {"model": maker.model, **writer(request, mends, streams), **({"stream": True} if streams else {})}
+    writer = _WRITERS[maker.dialect]
+    restoration = tidy(request, Spelling(id_length=9) if mends.get("short_ids") else writer.SPELLING, maker, mends)
+    taken = [] if mends.get("own_stops") else writer.stops_taken(request.stops)
+    request.stops, restoration.stops = taken, [*set(request.stops).difference(taken)]
+    if request.limit:
+        request.limit = min(request.limit, mends.get("limit", request.limit))
+    written = {"model": maker.model, **writer.write(request, mends, streams), "stream": streams or None}
     written = {key: value for key, value in written.items() if value is not None and mends.get(key) != "drop"}
     settings = {key: value for key, value in written.items() if key not in ("messages", "input", "tools")}
     return Translated(jsonx.dumps(written), settings, restoration)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from relay.core.verdict import Cut, Outcome, Verdict, truncated
+from relay.core.verdict import Outcome, Verdict
 from relay.model import answer
 from relay.model.answer import Call, Closed, Delta, Ended, Event, Kind, Opened, Part, Stop, Stopped
 from relay.model.arguments import as_object
@@ -12,13 +12,13 @@ from relay.model.dialect import Dialect
 from relay.model.request import Tool
 from relay.model.usage import Usage
 from relay.translation.envelope import Maker, seal
-from relay.translation.reading import FREE_FORM_FIELD
+from relay.translation.reading import FREE_FORM_FIELD, LEGACY_FORM
 from relay.wire.jsonx import as_text, string
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHOWN = (Kind.TEXT, Kind.REASONING, Kind.REFUSAL)
 _AT_A_STOP_SEQUENCE = Verdict(Outcome.COMPLETED, "stop_sequence")
-_UNKNOWN_CALL = truncated(Cut.BROKEN_CALL, "It was of a kind that the client's dialect does not have.")
+_OF_THE_ITEM = ("type", "id", "call_id", "status")
 
 
 @dataclass(slots=True)
@@ -47,6 +47,7 @@ class AnswerTranslator:
         self._stop = Stopped(Stop.FINISHED)
         self._has_begun = self._at_stop_sequence = False
         self._calls = 0
+        self._has_legacy_call = False
         self.verdict: Verdict | None = None
 
     def passes(self, part: Part) -> Part | None:
@@ -63,8 +64,6 @@ class AnswerTranslator:
                 return out + self._ending(event.usage)
             if not self._at_stop_sequence:
                 self._take(event, out)
-            if self.verdict is not None:
-                return []
         if self._at_stop_sequence:
             self.verdict = _AT_A_STOP_SEQUENCE
             out += self._ending(self._usage())
@@ -140,8 +139,7 @@ class AnswerTranslator:
         return seal(self._maker, native) if native else ""
 
     def _call(self, theirs: Call, out: list[Event]) -> None:
-        if theirs.form != "function":
-            self.verdict = _UNKNOWN_CALL
+        if self._has_legacy_call:  # the client can take one, and the model will ask for the rest again
             return
         tool, used = self._restoration.tools.get(theirs.name) or Tool(theirs.name), self._restoration.used_ids
         self._calls += 1
@@ -149,8 +147,10 @@ class AnswerTranslator:
         call = Call(Kind.CALL, name=tool.name, namespace=tool.namespace, form=tool.form, finished=True)
         call.id = theirs.id if is_usable else f"call_{self._request_id}{self._calls}"
         used.add(call.id)
-        text = theirs.arguments.one_set() or "{}"
-        if tool.form == "custom":
+        text = _arguments(theirs)
+        if tool.form == LEGACY_FORM:
+            call.form, call.text_field, self._has_legacy_call = "function", LEGACY_FORM, True
+        elif tool.form == "custom":
             text = as_text(as_object(text).get(FREE_FORM_FIELD, text))
         call.arguments.fragments.append(text)
         if native := self._source.signed_form(theirs, ""):
@@ -161,8 +161,21 @@ class AnswerTranslator:
         out: list[Event] = []
         if self._stop.stop in (Stop.FINISHED, Stop.CALLS):
             self._stop.stop = Stop.CALLS if self._calls else Stop.FINISHED
+            self._stop.reason = LEGACY_FORM if self._has_legacy_call else ""
+        is_in_text = self._ours is not None and self._ours.kind is Kind.TEXT and not self._reasoning
         self._close(out)
-        return [*out, self._stop, Ended(usage)]
+        out.insert(len(out) - is_in_text, self._stop)  # text that a limit has cut is then closed as incomplete
+        return [*out, Ended(usage)]
+
+
+def _arguments(call: Call) -> str:
+    """Only functions are offered. A call of another form comes out as one too, so that the client learns of it."""
+    if call.form == "custom":
+        return as_text({FREE_FORM_FIELD: call.arguments.text})
+    if call.form != "function" and not call.arguments.text:
+        return as_text({key: value for key, value in (call.final or {}).items() if key not in _OF_THE_ITEM})
+    text = call.arguments.one_set()
+    return text if text and text != "null" else "{}"
 
 
 def _bare_reasoning(envelope: str) -> list[Event]:

@@ -1,6 +1,7 @@
 """Chat requests, read and written."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from relay.dialects.chat.merging import merged
@@ -17,13 +18,12 @@ from relay.model.request import (
     Untranslatable,
 )
 from relay.translation import reading, writing
-from relay.translation.mends import Mends
+from relay.translation.mends import Mends, mended_effort
 from relay.translation.tidying import Spelling
 from relay.wire.jsonx import Json, as_text, integer, obj, objects, string
 from relay.wire.raw_body import RawBody
 
 SPELLING = Spelling()
-MOST_STOPS = 4
 _REFUSED = ("logprobs", "top_logprobs", "logit_bias", "audio", "web_search_options", "search_parameters")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details", "thinking_blocks")
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
@@ -39,15 +39,17 @@ def read(body: RawBody) -> Request:
     for tool in reading.entries(body, "tools"):
         kind = tool.get("type") or "function"
         if kind == "function":
-            request.tools.append(reading.function_tool(obj(tool.get("function"))))
+            request.tools.append(reading.function_tool(obj(tool.get("function")) or tool))
         elif kind == "custom":
             request.tools.append(reading.free_form_tool(obj(tool.get("custom"))))
         else:
             request.provider_tools.append(as_text(kind)[:64])
-    reading.refuse_any(body, ("functions",))  # its answers have a shape of their own
-    reading.read_tool_choice(request, body.get("tool_choice"))
+    reading.read_tool_choice(request, body.get("tool_choice") or body.get("function_call"))
     reading.read_sampling(request, body)
-    request.limit = integer(body.get("max_completion_tokens") or body.get("max_tokens"))
+    for function in reading.entries(body, "functions"):
+        request.tools.append(replace(reading.function_tool(function), form=reading.LEGACY_FORM))
+        request.one_call_at_a_time = True  # its answer has room for no more
+    request.limit = reading.limit(body.get("max_completion_tokens") or body.get("max_tokens"))
     request.stops = reading.strings(body.get("stop"))
     request.format = reading.read_format(body.exact("response_format"))
     request.effort = string(body.get("reasoning_effort") or obj(body.get("reasoning")).get("effort"))
@@ -91,6 +93,10 @@ def _read_part(part: Json) -> list[Content]:
     raise reading.unknown("a part", kind)
 
 
+def stops_taken(stops: list[str]) -> list[str]:
+    return stops[:4]
+
+
 def write(request: Request, mends: Mends, streams: bool) -> Json:
     messages: list[Json] = [{"role": "system", "content": "\n\n".join(request.system)}] if request.system else []
     for message in writing.turns(request.messages):
@@ -99,12 +105,12 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         else:
             messages += _inputs(message.items, mends)
     written: Json = {
-        "messages": messages,
+        "messages": messages or [{"role": "user", "content": writing.NOTHING_SAID}],
         mends.get("limit_key", "max_tokens"): request.limit,
         "temperature": request.temperature,
         "top_p": request.top_p,
         "stop": request.stops or None,
-        "reasoning_effort": request.effort or None,
+        "reasoning_effort": mended_effort(request.effort, mends) or None,
         "stream_options": {"include_usage": True} if streams else None,
     }
     if request.format:

@@ -1,19 +1,26 @@
 """Corrects a setting that the relay chose or carried over, when a model refuses it."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from relay.wire.jsonx import Json, integer, obj, string
 
 Mends = dict[str, Any]
 
-FOR_ONE_REQUEST = frozenset({"signatures", "wrong_calls"})  # any other is remembered for the model
+FOR_ONE_REQUEST = frozenset({"signatures", "wrong_calls", "no_thinking"})  # any other is remembered for the model
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NAMES_A_LIMIT = re.compile(r"max_?(completion_?|output_?|new_?)?tokens|(completion|output) tokens", re.I)
-_HIGHEST = re.compile(r"(?:at most|less than or equal to|<=|\[1,|maximum value(?: of| is)?) ?`?(\d+)|> (\d+), which is")
+_HIGHEST = re.compile(
+    r"(?:at most|less than or equal to|<=|\[1,|between 1 and|maximum value(?: of| is)?) ?`?(\d{1,9})"
+    r"|> (\d{1,9}), which is|to (\d{1,9}) \(exclusive"
+)
+_THOUSANDS = re.compile(r"(?<=\d)(?<!\[1),(?=\d{3}\b)")
 _BAD_SIGNATURE = re.compile(
-    r"invalid.{0,12}signature|signature.{0,40}invalid|encrypted.content.{0,80}(verif|decrypt)|invalid_encrypted", re.I
+    r"(invalid|corrupted).{0,12}signature|signature.{0,40}(invalid|not valid)|invalid_encrypted"
+    r"|encrypted.content.{0,120}(verif|decrypt)|thinking.{0,80}cannot be modified|required following item",
+    re.I,
 )
 _UNKNOWN_FIELD = re.compile(
     r"stream_options|include_usage|extra[ _](inputs|forbidden|fields)|additional properties"
@@ -21,7 +28,10 @@ _UNKNOWN_FIELD = re.compile(
     re.I,
 )
 _MISSING = re.compile(r"missing|must be passed|required", re.I)
+_UNSUPPORTED = re.compile(r"support|unknown|unrecognized|unexpected|not (allowed|permitted|enabled|available)", re.I)
 _DROPPED = ("temperature", "top_p", "parallel_tool_calls")
+_ABOVE_HIGH = ("xhigh", "max")
+_EFFORTS = ("none", "minimal", "low", "medium", "high", *_ABOVE_HIGH)
 
 
 def mend_for_any(words: str, *, asked_for_usage: bool, has_signatures: bool, has_wrong_calls: bool) -> Mends:
@@ -33,32 +43,61 @@ def mend_for_any(words: str, *, asked_for_usage: bool, has_signatures: bool, has
     return {"wrong_calls": True} if has_wrong_calls else {}
 
 
-def mend_for_translated(words: str, sent: Json) -> Mends:
+def mend_for_translated(words: str, sent: Json, tried: Mends, *, has_signatures: bool) -> Mends:
     """`sent` has the settings that the relay wrote."""
-    limit = next(filter(None, (integer(sent.get(key)) for key in _LIMIT_KEYS)), None)
-    highest = _HIGHEST.search(words) if limit and _NAMES_A_LIMIT.search(words) else None
-    if limit and highest and 0 < (cap := int((highest[1] or highest[2])[:12])) < limit:
-        return {"limit": cap}
-    if "max_tokens" in sent and "max_completion_tokens" in words and "max_tokens" in words:
-        return {"limit_key": "max_completion_tokens"}
-    if "thought_signature" in words:
+    if "thought_signature" in words and _MISSING.search(words):
         return {"thought_signature": True}
+    if _BAD_SIGNATURE.search(words):  # such words also name thinking, which is not at fault
+        return {"signatures": True} if has_signatures else {}
+    if "must start with a thinking block" in words:  # the client has lost it
+        return {"no_thinking": True}
     if "reasoning_content" in words:
         return {"reasoning_content": "add" if _MISSING.search(words) else "remove"}
-    if "adaptive" in words and "thinking" in sent:
-        return {"thinking_budget": True}
-    for key in _DROPPED:
-        if key in sent and key in words:
-            return {key: "drop"}
-    if "summar" in words and "reasoning" in sent:
-        return {"summary": False}
-    if re.search(r"\binclude\b|encrypted content is not supported", words, re.I) and "include" in sent:
-        return {"include": "drop"}
+    return next(({key: value} for key, value in _named_in(words, sent) if key not in tried), {})
+
+
+def mended_effort(effort: str, mends: Mends) -> str:
+    """A model that refuses one effort may take another."""
+    if effort in _ABOVE_HIGH and f"effort {effort}" in mends:
+        effort = "high"
+    return "" if "effort" in mends or f"effort {effort}" in mends else effort
+
+
+def _named_in(words: str, sent: Json) -> Iterator[tuple[str, Any]]:
+    """The likeliest first."""
+    limit = next(filter(None, (integer(sent.get(key)) for key in _LIMIT_KEYS)), 0)
+    if _NAMES_A_LIMIT.search(words) and (found := _HIGHEST.search(_THOUSANDS.sub("", words))):
+        highest = int(found[1] or found[2] or int(found[3]) - 1)
+        if 0 < highest < limit:
+            yield "limit", highest
+    if "max_tokens" in sent and "max_completion_tokens" in words:
+        yield "limit_key", "max_completion_tokens"
+    yield from ((key, "drop") for key in _DROPPED if key in sent and key in words)
+    if "stop" in sent and re.search(r"\bstop\b", words):
+        yield "own_stops", True
+    if obj(sent.get("thinking")).get("type") == "adaptive" and re.search(r"adaptive|thinking\.type", words, re.I):
+        yield "thinking_budget", True
+    if "summary" in obj(sent.get("reasoning")) and "summar" in words:
+        yield "summary", False
+    if "include" in sent and re.search(r"\binclude\b|encrypted content is not supported", words, re.I):
+        yield "include", "drop"
+    yield from _of_reasoning(words, sent)
+    if re.search(r"(length of|must be) 9\b|\b(nine|9) (letters|char|alpha)", words) and re.search(
+        r"(\b|_)ids?\b", words, re.I
+    ):
+        yield "short_ids", True
+    if re.search(r"\buser\W{0,2} (\w+ ){0,2}after (\w+ ){0,2}\W?tool\b", words, re.I):
+        yield "filler_after_results", True
+
+
+def _of_reasoning(words: str, sent: Json) -> Iterator[tuple[str, Any]]:
     effort = string(
         sent.get("reasoning_effort") or obj(sent.get("reasoning") or sent.get("output_config")).get("effort")
     )
-    if (effort or "thinking" in sent) and re.search(r"effort|reasoning|thinking", words, re.I):
-        return {"effort": "high" if effort in ("xhigh", "max") else ""}
-    if re.search(r"(length of|must be) 9\b|nine", words) and re.search(r"\bid\b", words, re.I):
-        return {"short_ids": True}
-    return {"filler_after_results": True} if re.search(r"role '?user'? after role '?tool", words, re.I) else {}
+    is_quoted = effort in _EFFORTS and re.search(rf"['\"`]{effort}['\"`]", words)
+    refuses_it_all = re.search(r"reasoning|thinking", words, re.I) and _UNSUPPORTED.search(words)
+    if "effort" in words.lower() or (is_quoted and _UNSUPPORTED.search(words)):
+        if effort:
+            yield f"effort {effort}" if is_quoted or effort in _ABOVE_HIGH else "effort", True
+    elif refuses_it_all and (effort or "thinking" in sent):
+        yield ("thinking", "drop") if "thinking" in sent else ("effort", True)

@@ -1,6 +1,5 @@
 """Anthropic Messages requests, read and written."""
 
-import base64
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,21 +18,21 @@ from relay.model.request import (
     Untranslatable,
 )
 from relay.translation import reading, writing
-from relay.translation.mends import Mends
+from relay.translation.mends import Mends, mended_effort
+from relay.translation.schemas import without_root_unions
 from relay.translation.tidying import Spelling
 from relay.wire.jsonx import Json, as_text, integer, obj, objects, string
 from relay.wire.raw_body import RawBody
 
 SPELLING = Spelling(name_length=128, id_length=128, id_pattern=r"[A-Za-z0-9_-]+")
 _REFUSED = ("container", "mcp_servers")
-_CANNOT_BE_OFFERED = ("bash", "text_editor", "computer", "memory")  # the client runs them, and only Claude knows how
+_CANNOT_BE_OFFERED = ("bash", "text_editor", "computer", "browser", "memory")  # only Claude knows their inputs
 _REASONING = ("thinking", "redacted_thinking")
 _BILLING = "x-anthropic-billing-header:"  # it changes with every request, so no cache would hit behind it
 _DEFAULT_LIMIT = 32_000
 _BUDGETS = {"low": 2048, "medium": 8192}
-_HIGH_BUDGET, _LEAST_BUDGET = 24_576, 1024
+_HIGH_BUDGET = 24_576
 _CACHE = {"cache_control": {"type": "ephemeral"}}
-_UNIONS = ("anyOf", "oneOf", "allOf")
 
 
 def read(body: RawBody) -> Request:
@@ -42,17 +41,20 @@ def read(body: RawBody) -> Request:
     system = reading.content(body.get("system"), _read_block)
     system = [each.partition("\n")[2] if type(each) is str and each.startswith(_BILLING) else each for each in system]
     request.messages.append(Message("system", system))
+    added: list[Json] = []  # tools
     for message in reading.entries(body, "messages"):
         role = message.get("role")
         if role not in ("user", "assistant", "system"):
             raise Untranslatable(f"a message with the role {as_text(role)[:64]}")
         request.messages.append(Message(role, reading.content(message.get("content"), _read_block)))
-    for tool in reading.entries(body, "tools"):
+        if role == "system":
+            added += (obj(obj(block.get("tool")).get("definition")) for block in objects(message.get("content")))
+    for tool in (*reading.entries(body, "tools"), *filter(None, added)):
         kind = string(tool.get("type")) or "custom"
         if kind.startswith(_CANNOT_BE_OFFERED):
             raise reading.unknown("a tool", kind)
-        if kind == "custom":
-            request.tools.append(reading.function_tool(tool, "input_schema"))
+        if kind in ("custom", "function"):
+            request.tools.append(reading.function_tool(obj(tool.get("function")) or tool))
         else:
             request.provider_tools.append(kind[:64])
     choice, config = obj(body.get("tool_choice")), obj(body.exact("output_config"))
@@ -60,7 +62,7 @@ def read(body: RawBody) -> Request:
     request.tool_choice = "required" if choice.get("type") == "any" else string(choice.get("type"))
     request.forced_tool = Tool(string(choice.get("name"))) if choice.get("type") == "tool" else None
     request.one_call_at_a_time = choice.get("disable_parallel_tool_use") is True
-    request.limit = integer(body.get("max_tokens"))
+    request.limit = reading.limit(body.get("max_tokens"))
     request.stops = reading.strings(body.get("stop_sequences"))
     request.format = reading.read_format(config.get("format") or body.exact("output_format"))
     request.effort = _read_effort(obj(body.get("thinking")), string(config.get("effort")))
@@ -94,7 +96,15 @@ def _read_block(block: Json) -> list[Item]:
     if kind == "search_result":
         heading = " ".join(reading.strings([block.get("title"), block.get("source")]))
         return [heading, *reading.content(block.get("content"), _read_block)]
-    raise reading.unknown("a block", kind)
+    if kind in ("tool_addition", "tool_removal"):
+        tool = obj(block.get("tool"))
+        name = string(obj(tool.get("definition")).get("name") or tool.get("name"))
+        return [f"The tool {name} is {'now' if kind == 'tool_addition' else 'no longer'} available."]
+    if string(kind).endswith(("_tool_use", "_tool_result")):
+        return [reading.provider_step(block)]
+    if kind in ("fallback", "mcp_tool_listing"):
+        return []
+    raise Untranslatable("file_id") if "file_id" in block else reading.unknown("a block", kind)
 
 
 def _read_media(block: Json, source: Json) -> list[Item]:
@@ -110,11 +120,15 @@ def _read_media(block: Json, source: Json) -> list[Item]:
     return [*notes, Image(url) if block["type"] == "image" else Document(url, name)]
 
 
+def stops_taken(stops: list[str]) -> list[str]:
+    return [stop for stop in stops if stop.strip()]
+
+
 def write(request: Request, mends: Mends, streams: bool) -> Json:
     system: list[Json] = [{"type": "text", "text": text} for text in request.system]
     config: Json = {}
     if request.format and request.format.schema is None:
-        system.append({"type": "text", "text": "Answer with one JSON object, and nothing else."})
+        system.append({"type": "text", "text": writing.JSON_ONLY})
     elif request.format:
         config["format"] = {"type": "json_schema", "schema": request.format.schema}
     messages: list[Json] = [
@@ -123,7 +137,7 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         if (blocks := [block for item in turn.items for block in _blocks(item)])
     ]
     if not messages:  # one is required
-        messages, system = [{"role": "user", "content": system or [{"type": "text", "text": "."}]}], []
+        messages, system = [{"role": "user", "content": system or [{"type": "text", "text": writing.NOTHING_SAID}]}], []
     last = messages[-1]["content"]
     if messages[-1]["role"] == "assistant" and last[-1]["type"] == "text":
         last[-1]["text"] = last[-1]["text"].rstrip()
@@ -147,27 +161,20 @@ def _thinking(request: Request, mends: Mends, limit: int, config: Json) -> Json 
     if effort in ("", "none"):
         return None
     is_forced = bool(request.tools) and (request.forced_tool is not None or request.tool_choice == "required")
+    may_think = not (is_forced or "no_thinking" in mends or "thinking" in mends)
     if not mends.get("thinking_budget"):
-        config["effort"] = effort
-        return None if is_forced else {"type": "adaptive", "display": "summarized"}
-    budget = min(_BUDGETS.get(effort, _HIGH_BUDGET), limit - 1)
-    return None if is_forced or budget < _LEAST_BUDGET else {"type": "enabled", "budget_tokens": budget}
+        if effort := mended_effort(effort, mends):
+            config["effort"] = effort
+        return {"type": "adaptive", "display": "summarized"} if may_think else None
+    most = min(_BUDGETS.get(effort, _HIGH_BUDGET), limit - 1)
+    budget = max((each for each in (*_BUDGETS.values(), _HIGH_BUDGET) if each <= most), default=0)
+    return {"type": "enabled", "budget_tokens": budget} if may_think and budget else None
 
 
 def _tool(tool: Tool) -> Json:
     fields = writing.function(tool)
-    schema = fields.pop("parameters")
-    if any(key in schema for key in _UNIONS):  # refused at the root, so the branches' properties are merged
-        branches = [*(branch for key in _UNIONS for branch in objects(schema.get(key))), schema]
-        properties = {name: each for branch in branches for name, each in obj(branch.get("properties")).items()}
-        required = [
-            name
-            for branch in (schema, *objects(schema.get("allOf")))
-            for name in reading.strings(branch.get("required"))
-        ]
-        schema = {key: value for key, value in schema.items() if key not in _UNIONS}
-        schema |= {"properties": properties, "required": list(dict.fromkeys(required))}
-    return {**fields, "input_schema": schema}
+    fields["input_schema"] = without_root_unions(fields.pop("parameters"))
+    return fields
 
 
 def _tool_choice(request: Request) -> Json | None:
@@ -186,7 +193,7 @@ def _blocks(item: Item) -> Iterator[Json]:
         yield from [{"type": "text", "text": item}] if item.strip() else []
     elif isinstance(item, PastCall):
         given = item.arguments
-        arguments = given if type(given) is dict else as_object(writing.arguments_text(item))
+        arguments = given if type(given) is dict else as_object("" if given == "null" else writing.arguments_text(item))
         yield {"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}
     elif isinstance(item, Result):
         content: Any = [block for each in item.content for block in _blocks(each)]
@@ -210,9 +217,4 @@ def _source(url: str) -> Json:
     media_type = head[5:].partition(";")[0]
     if not head.endswith(";base64"):
         raise Untranslatable("a data URL that is not base64")
-    if not media_type.startswith("text/"):
-        return {"type": "base64", "media_type": media_type, "data": data}
-    try:
-        return {"type": "text", "media_type": "text/plain", "data": base64.b64decode(data).decode(errors="replace")}
-    except ValueError:
-        raise Untranslatable("file_data that is not base64") from None
+    return {"type": "base64", "media_type": "image/jpeg" if media_type == "image/jpg" else media_type, "data": data}

@@ -1,5 +1,7 @@
 """What the readers of requests share."""
 
+import base64
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,6 +12,10 @@ from relay.wire.jsonx import Json, obj, string
 from relay.wire.raw_body import RawBody
 
 FREE_FORM_FIELD = "input"
+LEGACY_FORM = "function_call"  # of a tool in Chat's `functions`
+
+_TEXT_FILE = re.compile(r"data:(text/[^,]{0,100}|application/(json|xml|x-yaml|yaml)[^,]{0,100});base64,")
+_OF_ITS_PROVIDER = ("type", "id", "tool_use_id", "container_id", "status", "caller", "cache_control", "citations")
 
 
 def unknown(what: str, kind: Any) -> Untranslatable:
@@ -50,8 +56,33 @@ def document(fields: Json) -> Content:
     data, name = string(fields.get("file_data")), string(fields.get("filename"))
     if not (data or fields.get("file_url")):
         raise Untranslatable("file_id")
+    if head := _TEXT_FILE.match(data):  # as a file, most providers take only PDF
+        try:
+            return f"{name}\n{base64.b64decode(data[head.end() :]).decode(errors='replace')}".lstrip("\n")
+        except ValueError:
+            raise Untranslatable("file_data that is not base64") from None
     is_url = not data or data.startswith(("data:", "https://", "http://"))
     return Document(data or string(fields["file_url"]) if is_url else f"data:application/pdf;base64,{data}", name)
+
+
+def provider_step(fields: Json) -> str:
+    """What a provider's own tool did earlier. No other can take that as a call, so the model is told of it."""
+    told = {key: value for key, value in fields.items() if key not in _OF_ITS_PROVIDER}
+    return f"[{string(fields.get('type'))}: {jsonx.as_text(_readable(told))}]"
+
+
+def _readable(value: Any) -> Any:
+    if type(value) is list:
+        return [*map(_readable, value)]
+    if type(value) is not dict:
+        return value
+    hidden = ("encrypted", "data") if value.get("type") == "base64" else "encrypted"
+    return {key: _readable(each) for key, each in value.items() if each is not None and not key.startswith(hidden)}
+
+
+def limit(value: Any) -> int | None:
+    """Some servers take -1 for none."""
+    return max(1, int(value)) if type(value) in (int, float) and 0 <= value < 2**63 else None
 
 
 def number(value: Any) -> float | None:
@@ -67,9 +98,12 @@ def read_sampling(request: Request, body: RawBody) -> None:
     request.one_call_at_a_time = body.get("parallel_tool_calls") is False
 
 
-def function_tool(fields: Json, schema_key: str = "parameters") -> Tool:
+def function_tool(fields: Json) -> Tool:
     name, description = string(fields.get("name")), string(fields.get("description"))
-    return Tool(name, description, fields.get(schema_key), fields.get("strict") is True)
+    if examples := fields.get("input_examples"):
+        description = f"{description}\n\nExamples of its input: {jsonx.as_text(examples)}".lstrip()
+    schema = fields.get("parameters") or fields.get("input_schema")
+    return Tool(name, description, schema, fields.get("strict") is True)
 
 
 def free_form_tool(fields: Json) -> Tool:
@@ -111,4 +145,5 @@ def read_format(given: Any) -> Format | None:
         return None
     if kind not in ("json_object", "json_schema"):
         raise unknown("a format", kind)
-    return Format(inner.get("schema"), string(inner.get("name")), inner.get("strict") is True)
+    name, description = string(inner.get("name")), string(inner.get("description"))
+    return Format(inner.get("schema"), name, inner.get("strict") is True, description)

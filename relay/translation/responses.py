@@ -18,14 +18,19 @@ from relay.model.request import (
     Untranslatable,
 )
 from relay.translation import reading, writing
-from relay.translation.mends import Mends
+from relay.translation.mends import Mends, mended_effort
 from relay.translation.tidying import Spelling
-from relay.wire.jsonx import Json, as_text, integer, obj, objects, string
+from relay.wire.jsonx import Json, as_text, obj, objects, string
 from relay.wire.raw_body import RawBody
 
 SPELLING = Spelling(id_length=64)
 _REFUSED = ("previous_response_id", "conversation", "prompt", "background", "top_logprobs")
 _CANNOT_BE_OFFERED = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
+_PROVIDER_STEPS = (
+    *("file_search_call", "code_interpreter_call", "mcp_call", "mcp_approval_request", "mcp_approval_response"),
+    *("program", "program_output"),
+)
+_TELL_NOTHING = ("web_search_call", "mcp_list_tools")  # a search's results were never in the history
 _SEARCH = "tool_search"
 _FEWEST_TOKENS = 16
 
@@ -35,6 +40,7 @@ def read(body: RawBody) -> Request:
     if "message.output_text.logprobs" in reading.strings(body.get("include")):
         raise Untranslatable("logprobs in include")
     request = Request(system=reading.strings(body.get("instructions")))
+    request.effort = string(obj(body.get("reasoning")).get("effort"))
     for tool in reading.entries(body, "tools"):
         _read_tool(request, tool)
     if body.first_byte("input") == b'"':
@@ -43,9 +49,8 @@ def read(body: RawBody) -> Request:
         request.messages += (_read_item(request, item) for item in reading.entries(body, "input"))
     reading.read_tool_choice(request, body.get("tool_choice"))
     reading.read_sampling(request, body)
-    request.limit = integer(body.get("max_output_tokens"))
+    request.limit = reading.limit(body.get("max_output_tokens"))
     request.format = reading.read_format(obj(body.exact("text")).get("format"))
-    request.effort = string(obj(body.get("reasoning")).get("effort"))
     return request
 
 
@@ -53,15 +58,18 @@ def _read_tool(request: Request, fields: Json, namespace: str = "") -> list[Tool
     kind = fields.get("type") or "function"
     if kind == "namespace" and not namespace:
         members = objects(fields.get("tools"))
-        return [tool for each in members for tool in _read_tool(request, each, string(fields.get("name")))]
+        tools = [tool for each in members for tool in _read_tool(request, each, string(fields.get("name")) or "_")]
+        if tools and (about := string(fields.get("description"))):
+            tools[0].description = f"{tools[0].description}\n\nOf all {tools[0].namespace} tools: {about}".lstrip()
+        return tools
     if kind == "function":
-        tool = reading.function_tool(fields)
+        tool = reading.function_tool(obj(fields.get("function")) or fields)
     elif kind == "custom":
         tool = reading.free_form_tool(fields)
     elif kind == _SEARCH and fields.get("execution") == "client":
         tool = reading.function_tool({**fields, "name": _SEARCH})
         tool.form = "tool_search_call"
-    elif kind in _CANNOT_BE_OFFERED:
+    elif kind in _CANNOT_BE_OFFERED and not string(obj(fields.get("environment")).get("type")).startswith("container"):
         raise reading.unknown("a tool", kind)
     else:
         request.provider_tools.append(as_text(kind)[:64])
@@ -74,7 +82,8 @@ def _read_tool(request: Request, fields: Json, namespace: str = "") -> list[Tool
 def _read_item(request: Request, item: Json) -> Message:
     kind = item.get("type") or ("message" if "role" in item else "item_reference")
     call_id = string(item.get("call_id"))
-    if kind in ("function_call", "custom_tool_call", "tool_search_call"):
+    is_of_client = kind == "tool_search_call" and call_id and item.get("execution") != "server"
+    if kind in ("function_call", "custom_tool_call") or is_of_client:
         arguments = (
             {reading.FREE_FORM_FIELD: item.get("input")} if kind == "custom_tool_call" else item.get("arguments")
         )
@@ -93,8 +102,13 @@ def _read_item(request: Request, item: Json) -> Message:
     if kind in ("additional_tools", "tool_search_output"):
         tools = [tool for fields in objects(item.get("tools")) for tool in _read_tool(request, fields)]
         names = ", ".join("__".join(filter(None, (tool.namespace, tool.name))) for tool in tools) or "none"
-        return Message("user", [Result(call_id, [f"Tools found: {names}"])] if kind == "tool_search_output" else [])
-    if kind == "web_search_call":  # its results were never in the history, and the answer that used them is
+        is_result = kind == "tool_search_output" and call_id and item.get("execution") != "server"
+        return Message("user", [Result(call_id, [f"Tools found: {names}"])] if is_result else [])
+    if kind in _PROVIDER_STEPS:
+        return Message("user" if kind == "mcp_approval_response" else "assistant", [reading.provider_step(item)])
+    if kind == "configuration_update":
+        request.effort = string(obj(item.get("reasoning")).get("effort")) or request.effort
+    if kind in (*_TELL_NOTHING, "tool_search_call", "configuration_update"):
         return Message("assistant", [])
     raise reading.unknown("an item", kind)
 
@@ -118,7 +132,15 @@ def _read_part(part: Json) -> list[Content]:
     raise reading.unknown("a part", kind)
 
 
+def stops_taken(stops: list[str]) -> list[str]:
+    return []
+
+
 def write(request: Request, mends: Mends, streams: bool) -> Json:
+    if not request.messages:  # instructions alone are refused
+        request.messages, request.system = [Message("system", [*request.system] or [writing.NOTHING_SAID])], []
+    if request.format and request.format.schema is None and not _names_json(request.messages[0]):
+        request.messages.insert(0, Message("system", [writing.JSON_ONLY]))
     written: Json = {
         "instructions": "\n\n".join(request.system) or None,
         "input": [item for message in request.messages for item in _items(message)],
@@ -129,9 +151,9 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         "include": ["reasoning.encrypted_content"],
         "text": request.format and {"format": writing.openai_format(request.format)},
     }
-    if request.effort:
-        summary = {"summary": "auto"} if mends.get("summary", True) and request.effort != "none" else {}
-        written["reasoning"] = {"effort": request.effort, **summary}
+    if effort := mended_effort(request.effort, mends):
+        summary = {"summary": "auto"} if mends.get("summary", True) and effort != "none" else {}
+        written["reasoning"] = {"effort": effort, **summary}
     if request.tools:
         written["tools"] = [
             {"type": "function", **writing.function(tool), "strict": tool.strict} for tool in request.tools
@@ -139,6 +161,11 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         forced = {"type": "function", "name": request.forced_tool.name} if request.forced_tool else None
         written |= writing.openai_tool_settings(request, forced)
     return written
+
+
+def _names_json(message: Message) -> bool:
+    """OpenAI demands the word in the input, and does not look in the instructions."""
+    return any(type(item) is str and "json" in item.lower() for item in message.items)
 
 
 def _items(message: Message) -> Iterator[Json]:
@@ -172,7 +199,11 @@ def _other_item(item: Item) -> Iterator[Json]:
         is_text = all(type(each) is str for each in content)
         output = "\n".join(content) if is_text else [_write_part(each, "input_text") for each in content]
         yield {"type": "function_call_output", "call_id": item.call_id, "output": output}
-    elif isinstance(item, Reasoning) and (native := obj(item.native)).get("type") == "reasoning":
+    elif (
+        isinstance(item, Reasoning)
+        and (native := obj(item.native)).get("type") == "reasoning"
+        and native.get("encrypted_content")
+    ):
         yield {"summary": [], **{key: value for key, value in native.items() if key != "status"}}
 
 

@@ -6,12 +6,12 @@ It is a pure function of the history, and looks only backwards, so a later turn 
 import hashlib
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from relay.model.request import Item, Message, PastCall, Reasoning, Request, Result, Tool, Untranslatable
 from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker, unseal
 from relay.translation.mends import Mends
+from relay.wire import jsonx
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _NO_RESULT = "The call has no result."
@@ -29,16 +29,8 @@ def tidy(request: Request, spelling: Spelling, maker: Maker, mends: Mends) -> Re
     for each of its calls. Returns what is needed to undo the respelling in the answer.
     """
     restoration = Restoration()
-    for tool in request.tools:
-        restoration.tools.setdefault(_name(tool.namespace, tool.name, spelling.name_length), tool)
-    request.tools = [replace(tool, name=name) for name, tool in restoration.tools.items()]
-    if forced := request.forced_tool:
-        named = (name for name, tool in restoration.tools.items() if tool.name == forced.name)
-        exact = _name(forced.namespace, forced.name, spelling.name_length)
-        request.forced_tool = Tool(exact if exact in restoration.tools else next(named, ""))
-        if not request.forced_tool.name:
-            raise Untranslatable(f"a tool_choice of {forced.name[:64]}, which is not one of the client's own tools")
-    history = _History(spelling, None if mends.get("signatures") else maker, restoration)
+    names = _name_tools(request, spelling.name_length, restoration.tools)
+    history = _History(spelling, names, None if mends.get("signatures") else maker, restoration)
     for message in request.messages:
         if message.role == "system" and not history.messages and all(type(item) is str for item in message.items):
             request.system += message.items  # type: ignore[arg-type]
@@ -50,9 +42,31 @@ def tidy(request: Request, spelling: Spelling, maker: Maker, mends: Mends) -> Re
     return restoration
 
 
+def _name_tools(request: Request, longest: int, offered: dict[str, Tool]) -> dict[tuple[str, str], str]:
+    """Returns what each of the client's namespaces and names is sent as."""
+    names: dict[tuple[str, str], str] = {}
+    for tool in request.tools:
+        name = _name(tool.namespace, tool.name, longest)
+        if offered.setdefault(name, tool) != tool:
+            whole = jsonx.as_text([tool.namespace, tool.name, tool.schema])
+            if whole != jsonx.as_text([offered[name].namespace, offered[name].name, offered[name].schema]):
+                offered[name := _hashed(name, whole, longest)] = tool
+        names.setdefault((tool.namespace, tool.name), name)
+    request.tools = [tool if tool.name == name else replace(tool, name=name) for name, tool in offered.items()]
+    if (forced := request.forced_tool) and offered:
+        alike = (name for name, tool in offered.items() if tool.name == forced.name)
+        request.forced_tool = Tool(names.get((forced.namespace, forced.name)) or next(alike, ""))
+        if not request.forced_tool.name:
+            raise Untranslatable(f"a tool_choice of {forced.name[:64]}, which is not one of the client's own tools")
+    return names
+
+
 class _History:
-    def __init__(self, spelling: Spelling, maker: Maker | None, restoration: Restoration) -> None:
-        self._spelling, self._maker, self._restoration = spelling, maker, restoration
+    def __init__(
+        self, spelling: Spelling, names: dict[tuple[str, str], str], maker: Maker | None, restoration: Restoration
+    ) -> None:
+        self._spelling, self._names, self._maker, self._restoration = spelling, names, maker, restoration
+        self._stand_ins: dict[str, Result] = {}  # for results that had not come when the assistant went on
         self._is_valid_id = re.compile(spelling.id_pattern if spelling.id_length > 9 else "[A-Za-z0-9]{9}").fullmatch
         self._ids: set[str] = set()  # as they are sent
         self._repeats: dict[str, int] = {}
@@ -80,7 +94,8 @@ class _History:
     def answer_open_calls(self) -> None:
         for call_id, sent_as in list(self._open.items()):
             for _ in range(len(sent_as)):
-                self._add_result(Result(call_id, [_NO_RESULT], is_error=True))
+                self._stand_ins[call_id] = Result(call_id, [_NO_RESULT], is_error=True)
+                self._add_result(self._stand_ins[call_id])
 
     def _append(self, role: str, item: Item) -> None:
         messages = self.messages
@@ -107,13 +122,18 @@ class _History:
             digest = _hash(f"{given}\n{repeat}")
             sent_as = f"call_{digest[:24]}" if self._spelling.id_length > 9 else digest[:9]
         self._ids.add(sent_as)
-        call.id, call.name = sent_as, _name(call.namespace, call.name, self._spelling.name_length)
+        if (named := (call.namespace, call.name)) not in self._names:
+            self._names[named] = _name(*named, self._spelling.name_length)
+        call.id, call.name = sent_as, self._names[named]
         call.signed = self._signed.pop(given, None)
         self._append("assistant", call)
         self._open.setdefault(given, []).append(sent_as)
 
     def _add_result(self, result: Result) -> None:
         waiting = self._open.get(result.call_id)
+        if waiting is None and (stand_in := self._stand_ins.pop(result.call_id, None)):
+            stand_in.content, stand_in.is_error = result.content, result.is_error
+            return
         if waiting is None:  # its call is gone, so the model can only be told of it
             self.add(Message("user", [f"The result of the call {result.call_id}:", *result.content]))
             return
@@ -137,16 +157,13 @@ def _says_nothing(message: Message) -> bool:
     return all(type(item) is Reasoning for item in message.items)
 
 
-@lru_cache(1024)
-def _short_name(whole: str, longest: int) -> str:
-    if 0 < len(whole) <= longest and not _UNSAFE.search(whole):
-        return whole
-    return f"{_UNSAFE.sub('_', whole)[: longest - 9]}_{_hash(whole)[:8]}"
-
-
 def _name(namespace: str, name: str, longest: int) -> str:
     whole = f"{namespace}__{name}" if namespace else name
-    return _short_name(whole, longest) if len(whole) < 256 else _short_name.__wrapped__(whole, longest)
+    return whole if 0 < len(whole) <= longest and not _UNSAFE.search(whole) else _hashed(whole, whole, longest)
+
+
+def _hashed(name: str, whole: str, longest: int) -> str:
+    return f"{_UNSAFE.sub('_', name[: longest - 9])}_{_hash(whole)[:8]}"
 
 
 def _hash(text: str) -> str:

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from relay.model.request import Content, Document, Format, Message, PastCall, Request, Result, Tool
 from relay.wire.jsonx import Json, as_text, obj
 
+JSON_ONLY = "Answer with one JSON object, and nothing else."
+NOTHING_SAID = "."  # providers demand one message
+
 
 def turns(messages: list[Message]) -> Iterator[Message]:
     """For a dialect that takes system text only at the start. Later, it stays in place as a user's."""
@@ -56,7 +59,8 @@ def openai_format(wanted: Format) -> Json:
     if wanted.schema is None:
         return {"type": "json_object"}
     name = re.sub(r"[^A-Za-z0-9_-]", "_", wanted.name)[:64] or "answer"
-    return {"type": "json_schema", "name": name, "schema": wanted.schema, "strict": wanted.strict}
+    described = {"description": wanted.description} if wanted.description else {}
+    return {"type": "json_schema", "name": name, **described, "schema": wanted.schema, "strict": wanted.strict}
 
 
 def openai_file(document: Document) -> Json:

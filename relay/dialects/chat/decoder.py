@@ -10,7 +10,7 @@ from relay.core import reasons
 from relay.dialects.shared import NOT_BLANK, UsageReader, shape
 from relay.model.answer import Began, Call, Counted, Delta, Detail, Event, Failed, Kind, Opened, Part, Terminal, Unknown
 from relay.model.dialect import PlainText
-from relay.wire.jsonx import Json, integer, key_of, obj, objects, string
+from relay.wire.jsonx import Json, as_text, integer, key_of, obj, objects, string
 
 _KINDS = {  # in the order in which a model writes them
     **dict.fromkeys(("reasoning_content", "reasoning", "reasoning_text"), Kind.REASONING),
@@ -86,8 +86,8 @@ class ChatDecoder(UsageReader):
                 events += self._read_call(index, {"index": key, "function": value}, None)
             elif key == "content" and type(value) is list:
                 self._read_typed_content(index, objects(value), events)
-            else:
-                self._read_field(index, key, value, events)
+            else:  # Cloudflare sends content that is JSON as its value
+                self._read_field(index, key, as_text(value) if key == "content" else value, events)
         reason = string(choice.get("finish_reason"))
         if "audio" in keys and obj(delta["audio"]).get("expires_at"):
             reason = reason or "stop"

@@ -7,7 +7,7 @@ from relay.model.answer import Began, Call, Closed, Delta, Detail, Ended, Event,
 from relay.model.arguments import as_object
 from relay.model.dialect import Encoder
 from relay.wire import sse
-from relay.wire.jsonx import Json, obj, objects, string
+from relay.wire.jsonx import Json, as_text, obj, objects, string
 
 _REASONS = {Stop.FINISHED: "end_turn", Stop.CALLS: "tool_use", Stop.LIMIT: "max_tokens", Stop.FILTER: "refusal"}
 
@@ -18,6 +18,8 @@ class MessagesEncoder(Encoder):
 
     def encode(self, event: Event) -> Iterator[Json]:
         match event:
+            case Delta(Call() as call, text) if not call.native:  # whole, from a dialect where it need be no object
+                yield self.text_payload(call, as_text(as_object(text)))
             case Delta(part, text):
                 yield self.text_payload(part, text)
             case Began(native):
