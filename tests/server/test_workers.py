@@ -83,6 +83,11 @@ def open_stream(provider, connection, **fields):
             release.set()
 
 
+def finished(relay, provider, connection, **fields):
+    """A worker counts a request out just after its last byte. Its row shows that it has."""
+    return relay.row(ask(connection, "chat", provider.script(GOOD), **fields))["reason"]
+
+
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -123,21 +128,22 @@ def test_one_worker_may_use_all_of_max_open_requests_and_leaves_none(relay, prov
     with open_stream(provider, first), open_stream(provider, second):
         assert ask(other, "chat", provider.script(GOOD)).json()["error"]["code"] == "too_many_open_requests"
         assert relay.metric("relay_open_requests") == 2
-    assert ask(other, "chat", provider.script(GOOD)).status_code == 200
+    eventually(lambda: relay.metric("relay_open_requests") == 0)
+    assert finished(relay, provider, other) == "stop"
 
 
 def test_max_held_bytes_counts_both_workers(relay, provider, on):
     first, second, big = on(relay, 0), on(relay, 1), "word " * 140_000
     with open_stream(provider, first, prompt=big):
         assert ask(second, "chat", provider.script(GOOD), prompt=big).json()["error"]["code"] == "too_many_held_bytes"
-    assert ask(second, "chat", provider.script(GOOD), prompt=big).status_code == 200
+    eventually(lambda: relay.metric("relay_held_bytes") == 0)
+    assert finished(relay, provider, second, prompt=big) == "stop"
 
 
 @pytest.mark.parametrize(("client", "reason"), [("hasty", "rate_limited"), ("thrifty", "budget_spent")])
 def test_a_rate_and_a_budget_count_both_workers(relay, provider, on, client, reason):
-    answers = [ask(each, "chat", provider.script(GOOD)) for each in [on(relay, 0, client), on(relay, 1, client)] * 2]
-    assert [answer.status_code for answer in answers] == [200, 200, 200, 429]  # three a minute, or 40 cents each
-    assert relay.row(answers[-1])["reason"] == reason
+    reasons = [finished(relay, provider, each) for each in [on(relay, 0, client), on(relay, 1, client)] * 2]
+    assert reasons == ["stop", "stop", "stop", reason]  # three a minute, or 40 cents each
 
 
 def test_a_killed_worker_is_replaced_frees_its_places_and_keeps_its_counts(relay, provider, on):
@@ -153,7 +159,7 @@ def test_a_killed_worker_is_replaced_frees_its_places_and_keeps_its_counts(relay
     assert (death["pid"], death["exit_code"]) == (doomed.pid, -signal.SIGKILL)
     eventually(lambda: len(workers_of(relay)) == 2)
     assert survivor in workers_of(relay)
-    assert [ask(on(relay, which, "narrow"), "chat", provider.script(GOOD)).status_code for which in (0, 1)] == [200] * 2
+    assert [finished(relay, provider, on(relay, which, "narrow")) for which in (0, 1)] == ["stop", "stop"]
     assert relay.metric("relay_requests_total") == counted + 2
 
 
