@@ -47,7 +47,7 @@ async def targets_for(
             await gateway.stored_responses.upstream_of(facts.conversation_id, record.client)
         limit = (max(0, facts.limit or 0) or ASSUMED_OUTPUT) * facts.choices
         model = None if turn.query and {*models_in(turn.query)} - {turn.model} else turn.model
-        gateway.quotas.admit(
+        await gateway.admit_client(
             record, model, targets, input_tokens=len(turn.body) // 4, output_limit=limit, spends=spends
         )
     return targets

@@ -3,17 +3,18 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from relay.accounting.prices import Prices
-from relay.accounting.record import Row
+from relay.accounting.record import Record, Row
 from relay.config import Config, ConfigError
 from relay.core.masking import Masker
 from relay.evidence.capture import CaptureFolder
 from relay.gateway.access import Access
-from relay.gateway.quotas import Quotas
+from relay.gateway.quotas import Crowded, Quotas
 from relay.gateway.request_log import RequestLog
 from relay.gateway.responses import StoredResponses
 from relay.gateway.timers import Timers
@@ -26,7 +27,7 @@ from relay.telemetry.exposition import Merged
 from relay.telemetry.metrics import Metrics, family, gauge
 from relay.upstream.health import TargetHealth
 from relay.upstream.pool import Pool
-from relay.upstream.routing import Routing
+from relay.upstream.routing import Routing, Target
 from relay.wire.jsonx import Json
 
 
@@ -48,6 +49,7 @@ class Gateway:
         self.request_log = RequestLog(self.writer, self.metrics, Prices(config), self.quotas, self.spans)
         self.workers.answers |= {
             "metrics": self._own_metrics,
+            "caught_up": lambda: None,
             "row": self.request_log.unwritten,
             "targets": lambda: self.health.describe(self.routing, time.monotonic()),
         }
@@ -69,6 +71,16 @@ class Gateway:
         for route in routing.routes:
             for target in route.targets:
                 self.metrics.start_at_zero(route.name, target.upstream.name)
+
+    async def admit_client(self, record: Record, model: str | None, targets: Sequence[Target], **cost: Any) -> None:
+        """`Quotas.admit`. A worker counts a request out just after its last byte, and the client's next request can
+        reach another worker before that. So the workers get a turn before such a refusal stands.
+        """
+        try:
+            self.quotas.admit(record, model, targets, **cost)
+        except Crowded:
+            await self.workers.first("caught_up")
+            self.quotas.admit(record, model, targets, **cost)
 
     async def metrics_text(self) -> bytes:
         return Merged(await self.workers.ask("metrics")).text()

@@ -37,6 +37,10 @@ class _Limits:
         return globs.any_of(self.models or ["*"]).match
 
 
+class Crowded(Rejection):
+    """A refusal that the end of another request would lift."""
+
+
 class Quotas:
     def __init__(self, spending: Spending, counters: Counters) -> None:
         self.spending = spending
@@ -169,4 +173,5 @@ def _rejection(client: str, limits: Client, claim: Claim | None, refusal: Refusa
     }[refusal.limit]
     wait = ceil(refusal.wait)
     message = f"The client {client} {cause}. Try again in {wait}s."
-    return Rejection(429, "rate_limited", message, headers=[(b"retry-after", b"%d" % wait)])
+    kind = Rejection if refusal.limit is Limit.RATE else Crowded
+    return kind(429, "rate_limited", message, headers=[(b"retry-after", b"%d" % wait)])

@@ -84,7 +84,7 @@ class _Call:
         if self.method == "GET" and self.plain_path == "/models" and (is_restricted or not gateway.routing.is_trivial):
             from relay.transports import models  # it needs httpx, which is large
 
-            gateway.quotas.admit(exchange.record, None, (), spends=False)
+            await gateway.admit_client(exchange.record, None, (), spends=False)
             return await models.serve(exchange)
         payload = await read_payload(
             exchange, self.client, receive, must_route=is_restricted or gateway.routing.has_routes
@@ -99,7 +99,7 @@ class _Call:
             is_certain = payload.model and {*in_query} <= {self.model}  # otherwise the provider might run another
             model = self.model if is_certain or not self.spends else None
             tokens = await _tokens_in(payload) if is_restricted else 0
-            gateway.quotas.admit(exchange.record, model, targets, input_tokens=tokens, spends=self.spends)
+            await gateway.admit_client(exchange.record, model, targets, input_tokens=tokens, spends=self.spends)
             if not targets:
                 return await self._answer_locally(payload)
             self.client.drop_if_idle_for(route.policy.idle_timeout)

@@ -146,6 +146,11 @@ def test_a_rate_and_a_budget_count_both_workers(relay, provider, on, client, rea
     assert reasons == ["stop", "stop", "stop", reason]  # three a minute, or 40 cents each
 
 
+def test_a_client_that_waits_for_each_answer_is_never_over_max_open(relay, provider, on):
+    script, both = provider.script(GOOD), [on(relay, 0, "narrow"), on(relay, 1, "narrow")]
+    assert {ask(each, "chat", script).status_code for each in both * 100} == {200}
+
+
 def test_a_killed_worker_is_replaced_frees_its_places_and_keeps_its_counts(relay, provider, on):
     doomed, survivor = sorted(workers_of(relay), key=lambda each: each.pid)
     first, second = on(relay, 0, "narrow"), on(relay, 1, "narrow")
