@@ -94,7 +94,7 @@ class Writer:
                 else:
                     self._note_down(error)
             self._first_try_over.set()
-            if is_last_round and not self.queued:
+            if self._hopeless or (is_last_round and not self.queued):
                 break
             if self.is_up:
                 self._stopping.wait(_PERIOD if self._next_upkeep else 0.02)
