@@ -52,7 +52,9 @@ def track(dialect, *reads, end="eof", client_dialect=None, streams=True, quick=T
         flow = Flow(tracker, sender, [*[translator] * translated, *filters], streams=streams)
         if not quick:
             tracker.decoder.plain_text = lambda _: None
-        released.extend((flow.takes_plain_text and flow.plain_text(data)) or flow.feed(data) for data in reads)
+        for data in reads:
+            plain = flow.plain_text(data) if flow.takes_plain_text else None
+            released.append(flow.feed(data) if plain is None else plain)
         if end:
             released.append(flow.end(_ENDS[end]))
         return tracker, flow.verdict or tracker.verdict
