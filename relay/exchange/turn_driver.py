@@ -62,7 +62,7 @@ class TurnDriver(Driver):
     _told: TrackedAttempt | None
     _committed: AttemptRecord | None = None
     _resumed_at: int | None = None  # how many attempts came before the first continuation
-    _call_had_begun = _is_rewritten = False
+    _call_had_begun = _is_rewritten = _was_prefilled = False
 
     def __init__(self, exchange: Exchange, turn: Turn, targets: list[Target]) -> None:
         super().__init__(exchange, turn.route, targets, turn.body)
@@ -111,7 +111,7 @@ class TurnDriver(Driver):
         turn, target = self._turn, self._picker.targets[index]
         mends = self._picker.standings[index].mends | self._mends.get(index, {})
         filters: list[Filter] = []
-        resume = None if self._resumed_at is None else self._resumer(target, filters)
+        resume = None if self._resumed_at is None else self._resumer(target, filters, mends)
         if len(turn.body) > IN_A_THREAD_ABOVE:
             written = await anyio.to_thread.run_sync(turn.write, target, mends, resume, abandon_on_cancel=True)
         else:
@@ -162,14 +162,16 @@ class TurnDriver(Driver):
         )
 
     def _resumer(
-        self, target: Target, filters: list[Filter]
+        self, target: Target, filters: list[Filter], mends: Mends
     ) -> Callable[[Dialect, Collection[Prefill]], Resumption | None]:
         shown, earlier = self.sender.encoder.shown, self._delivered_usage() or Usage()
 
         def resume(dialect: Dialect, styles: Collection[Prefill]) -> Resumption | None:
-            style = target.upstream.host.prefill(dialect.name, target.model or self._turn.model)
+            model = target.model or self._turn.model
+            style = None if "prefill" in mends else target.upstream.host.prefill(dialect.name, model)
             resumption, join = continuation.plan(shown, earlier, style, styles, call_had_begun=self._call_had_begun)
             filters.append(join)
+            self._was_prefilled = resumption is not None and resumption.prefill is not None
             return resumption
 
         return resume
@@ -207,6 +209,8 @@ class TurnDriver(Driver):
             has_signatures=not settings and flaws.signatures and len(self._picker.targets) > 1,
             has_wrong_calls=flaws.wrong_calls and self.policy.repair_history,
         )
+        if self._was_prefilled and not mend:  # some models refuse one, or refuse it beside tools
+            mend = {"prefill": False}
         is_new = not mend.keys() <= tried.keys()
         tried |= mend if is_new else {}
         return is_new

@@ -8,7 +8,7 @@ from relay.wire.jsonx import Json, integer, obj, string
 
 Mends = dict[str, Any]
 
-FOR_ONE_REQUEST = frozenset({"signatures", "wrong_calls", "no_thinking"})  # any other is remembered for the model
+FOR_ONE_REQUEST = frozenset({"signatures", "wrong_calls", "no_thinking", "prefill"})  # others are remembered
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NAMES_A_LIMIT = re.compile(r"max_?(completion_?|output_?|new_?)?tokens|(completion|output) tokens", re.I)

@@ -25,6 +25,7 @@ from relay.upstream.headers import header_line
 
 SCOPE_KEY = "relay.connection"
 _MOST_HEAD_BYTES = 2**18
+_NEVER_AWAITED = asyncio.Event()  # one for each open stream would take 800 bytes
 _LARGE_MESSAGE = 2**16
 _IDLE_CONNECTION_SECONDS = 120  # longer than the SDKs' pools and most load balancers keep theirs
 
@@ -161,7 +162,7 @@ class Response:
         cycle = self._cycle
         if cycle.more_body:
             return None
-        body, cycle.body = bytes(cycle.body), bytearray()
+        body, cycle.body, cycle.message_event = bytes(cycle.body), bytearray(), _NEVER_AWAITED
         return body
 
     def keep_listening(self) -> None:

@@ -243,3 +243,12 @@ def test_nor_is_one_that_ran_in_a_failed_json_answer(relay, provider):
     failed = {"status": "failed", "error": {"code": "x"}, "output": [{"type": "mcp_call"}]}
     script = provider.script(json_reply(failed))
     assert (ask(relay, "responses", script, stream=False).status_code, len(script.asked)) == (502, 1)
+
+
+def test_a_prefill_that_the_provider_refuses_is_asked_for_again_with_an_instruction(relay, provider):
+    refusal = http_error(400, "prefix_beside_tools")
+    script = provider.script(until(frames("chat"), "below"), refusal, frames("chat"))
+    response = ask(relay, "chat", script, model="prefix")
+    assert Read.of(response.content).text == TEXT
+    assert [asked.json["messages"][-1]["role"] for asked in script.received] == ["user", "assistant", "user"]
+    assert [attempt["kind"] for attempt in relay.row(response)["attempts"]] == ["first", "continuation"]

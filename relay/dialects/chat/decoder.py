@@ -44,9 +44,10 @@ class ChatDecoder(UsageReader):
 
     def frame(self, payload: Json, body: str = "delta") -> list[Event]:
         self.note_usage(payload)
-        choices = payload.get("choices")
         if "choices" not in payload and "usage" not in payload:
             return [Unknown(payload)] if payload and payload.get("type") not in ("ping", "keepalive") else []
+        payload = payload.copy()
+        choices = payload.pop("choices", None)  # the rest is kept for as long as the stream lasts
         self.root.update(filter(_HAS_VALUE, payload.items()))
         if not choices or type(choices) is not list:
             return [Counted()] if payload.get("usage") else []
