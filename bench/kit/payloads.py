@@ -65,11 +65,6 @@ def image_request(size):
     return request("chat", prompt=[{"type": "image_url", "image_url": {"url": url}}])
 
 
-def small_messages_request(size):
-    pair = [{"role": "user", "content": "And then?"}, {"role": "assistant", "content": "It rained."}]
-    return with_history("chat", pair * (size // (len(dumps(pair)) - 1)))
-
-
 def embeddings(inputs):
     """A request and its answer."""
     choose = random.Random(inputs)

@@ -167,10 +167,6 @@ def image(size):
     return _relayed("chat", payloads.image_request(size), payloads.answer("chat", SMALL.tokens))
 
 
-def small_messages(size):
-    return _relayed("chat", payloads.small_messages_request(size), payloads.answer("chat", SMALL.tokens))
-
-
 def _passed_through(method, path, body, answer, kind="application/octet-stream"):
     headers = {"content-type": kind}
     replies = {"a": http_reply(answer, headers=headers)}

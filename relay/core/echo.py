@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from relay.core.limits import MIB
@@ -10,7 +11,6 @@ LEFT_OUT = "[request]"
 
 _ECHOES = frozenset({"input", "input_value", "body", "request", "failed_generation"})
 _ECHO_BEGINS = re.compile(r"""\\*["'](?:input|body|request|messages)\\*["']: ?(?=[\[{"'\\])|\binput_value=""")
-_QUOTED = re.compile(r"""(["'`]).{12,}?(?:\1|$)""", re.S)
 _NAME = re.compile(r"\W*[\w./:\[\]-]{0,40}\W*", re.ASCII)  # of a model or a field, which a diagnostic needs
 _WINDOW, _STRIDE = 12, 4
 _DEEPEST = 6
@@ -31,14 +31,18 @@ def before_input(message: str) -> str:
     return message[: found.end()] + LEFT_OUT if found else message
 
 
-def without_quotes_of(request: bytes, message: str) -> str:
-    """Takes out each run of words that the request has too."""
-    if len(request) > MIB:  # too long to search, so whatever stands in quotes goes
-        request, message = request[: MIB // 2] + request[-MIB // 2 :], _QUOTED.sub(LEFT_OUT, message)
+def without_quotes_of(sent: Sequence[bytes], message: str) -> str:
+    """Takes out each run of words that was also sent."""
+    places = [(data, at) for data in sent for at in range(0, len(data), MIB)]  # other threads run between them
 
     def is_quoted(text: str) -> bool:
         forms = {json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False)} | {text}
-        return any(form.encode(errors="replace") in request for form in forms)
+        for form in (each.encode(errors="replace") for each in forms):
+            for number, (data, at) in enumerate(places):
+                if data.find(form, at, at + MIB + len(form)) >= 0:
+                    places.insert(0, places.pop(number))  # the next words will be there too
+                    return True
+        return False
 
     kept, done, at = list[str](), 0, 0
     while at + _WINDOW <= len(message):

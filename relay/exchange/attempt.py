@@ -11,18 +11,21 @@ from typing import Any, Protocol
 from relay.accounting.record import AttemptRecord
 from relay.config import Policy
 from relay.core import errors, recovery
-from relay.core.limits import ERROR_BODY_BYTES, HELD_BYTES
+from relay.core.limits import ERROR_BODY_BYTES, HELD_BYTES, MIB
 from relay.core.masking import Masker
 from relay.core.verdict import LOST, OUR_OWN, Cut, Failure, Verdict, failed, truncated
 from relay.exchange.client import ClientWriter
 from relay.exchange.failures import HttpError
+from relay.gateway.heavy_work import HeavyWork
 from relay.upstream import headers
 from relay.upstream.connection import Connection, Headers
 from relay.upstream.pool import OutOfResources, Pool, Unreachable
 from relay.upstream.provider import Upstream
+from relay.wire import big_json
 from relay.wire.codings import CodingError, CompressibleBody, Inflater, inflater_for
 
 REDIAL_WITHIN = 1.0  # a pooled connection that closes later than this may have begun the work
+_QUICKLY_MASKED = 2**14
 
 
 class Upload(Protocol):
@@ -49,6 +52,9 @@ class Owner(Protocol):
     policy: Policy
     masker: Masker
     client: ClientWriter
+    heavy: HeavyWork
+
+    def account(self) -> None: ...
 
     def wake_by(self, at: float) -> None: ...
 
@@ -67,6 +73,7 @@ class Attempt(ABC):
     http_error: HttpError | None = None
     sent_at: float | None = None
     received = 0  # bytes of the body
+    _unmasked = 0  # bytes of an error's body that wait for a thread
     _connection: Connection | None = None
     _task: asyncio.Task[None] | None = None
     _inflater: Inflater | None = None
@@ -91,7 +98,7 @@ class Attempt(ABC):
 
     @property
     def buffered(self) -> int:
-        return len(self._error_body or b"")
+        return len(self._error_body or b"") + self._unmasked
 
     def start(self) -> None:
         assert self.outgoing is not None
@@ -222,18 +229,21 @@ class Attempt(ABC):
         head, body = self.outgoing.head, self.outgoing.body
         self._connection, self.sent_at = connection, monotonic()
         connection.begin(self, bodiless=head.startswith(b"HEAD"))
-        if isinstance(body, CompressibleBody):
+        if isinstance(body, CompressibleBody) and len(body) <= 2 * MIB:
             connection.write(head, bytes(body))
             self._start_clocks()
+            return
+        connection.write(head)
+        self._is_uploading = True
+        if isinstance(body, CompressibleBody):  # TLS would encrypt all of it at once, into a copy
+            self._run(self._upload(connection, in_slices(bytes(body)), chunked=False))
+            self._start_clocks()
         else:
-            connection.write(head)
-            self._is_uploading = True
-            self._run(self._upload(connection, body))
+            self._run(self._upload(connection, body.pieces(), chunked=body.length is None))
 
-    async def _upload(self, connection: Connection, body: Upload) -> None:
+    async def _upload(self, connection: Connection, pieces: AsyncIterator[bytes], *, chunked: bool) -> None:
         """Runs beside the reading of the response, which may begin before the upload ends."""
-        chunked = body.length is None
-        async for data in body.pieces():
+        async for data in pieces:
             if self.status >= 300 or not connection.write(
                 *((b"%x\r\n" % len(data), data, b"\r\n") if chunked else (data,))
             ):
@@ -281,6 +291,8 @@ class Attempt(ABC):
             return
         if whole is not None or len(body) > ERROR_BODY_BYTES:
             self._end_error(bytes(body) if whole and len(body) <= ERROR_BODY_BYTES else None)
+        else:
+            self._owner.account()
 
     def _on_unreadable(self, error: CodingError) -> None:
         if self._error_body is None:
@@ -289,8 +301,23 @@ class Attempt(ABC):
             self._end_error(None)
 
     def _end_error(self, body: bytes | None) -> None:
+        if body is None or len(body) <= _QUICKLY_MASKED:
+            self._on_error(*self._read_error(body))
+            return
+
+        async def read_in_a_thread() -> None:
+            self._on_error(*await self._owner.heavy.run(len(body), self._read_error, body))
+
+        self._on_the_clock, self._error_body, self._unmasked = False, None, len(body)
+        self._run(read_in_a_thread())
+        self._owner.account()
+
+    def _read_error(self, body: bytes | None) -> tuple[Verdict, bytes | None]:
+        masker = self._owner.masker
+        return errors.http_error(self.status, body or b"", masker), body and masker.body(body)
+
+    def _on_error(self, verdict: Verdict, masked: bytes | None) -> None:
         masker, named = self._owner.masker, dict(self.headers)
-        verdict = errors.http_error(self.status, body or b"", masker)
         wait = headers.retry_after(named)
         verdict = replace(
             verdict,
@@ -299,5 +326,11 @@ class Attempt(ABC):
         )
         if self.status >= 400:  # a redirect stays here: the client's SDK would follow it, with its key
             returned = headers.returned(self.status, self.headers, masker)
-            self.http_error = HttpError(returned, body and masker.body(body), self.status)
+            self.http_error = HttpError(returned, masked, self.status)
         self.finish(verdict)
+
+
+async def in_slices(data: bytes) -> AsyncIterator[bytes]:
+    for piece in big_json.slices(data):
+        yield bytes(piece)
+        await asyncio.sleep(0)  # other streams, if the upstream never makes this one wait

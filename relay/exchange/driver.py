@@ -2,9 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 from time import monotonic
+from typing import Any, TypeVar
 
 from relay.accounting.record import AttemptRecord, Record
 from relay.core import echo
@@ -23,8 +25,11 @@ from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Route, Target
 from relay.wire.codings import CompressibleBody
 
+T = TypeVar("T")
+
 _OUT_OF_MEMORY = failed(Failure.OVERLOADED, 503, "The relay holds as many bytes as max_held_bytes allows.")
 _COMPRESS_ABOVE = 8 * MIB  # held over all requests
+_QUICKLY_SEARCHED = 2**16
 _WORTH_COMPRESSING = range(2**15, 2 * MIB)  # a larger one is mostly media, and would delay other streams
 
 
@@ -42,6 +47,15 @@ class Exchange:
         self.gateway, self.headers, self.record, self.client = gateway, headers, record, client
         self.masker: Masker = headers.masker(gateway.masker)
 
+    async def rework(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+        """Reads or rewrites a large body. Raises a Rejection if memory has run out by the time that its turn comes."""
+
+        def if_there_is_room() -> T:
+            self.gateway.admission.require_memory(self.open_request.held)
+            return work(*arguments)
+
+        return await self.gateway.heavy.run(size, if_there_is_room)
+
 
 class Driver(ABC):
     _hedge: NextAttempt | None = None  # that is due
@@ -53,6 +67,7 @@ class Driver(ABC):
         self._gateway, self._record, self._open_request = exchange.gateway, exchange.record, exchange.open_request
         self._headers, self.masker, self.client = exchange.headers, exchange.masker, exchange.client
         self.pool, self.policy, self._body = exchange.gateway.pool, route.policy, body
+        self._exchange, self.heavy = exchange, exchange.gateway.heavy
         self._picker = TargetPicker(self._gateway.health, route, targets, self._headers, self._record.model or "")
         self._running: list[Attempt] = []
         self._ended: list[Attempt] = []
@@ -72,7 +87,8 @@ class Driver(ABC):
             if self._told is not None:
                 self._record.upstream = self._told.record.upstream
             self._complete_record()
-            return self._without_echoes(verdict)
+            is_clean = verdict.answered and len(self._record.attempts) == 1
+            return verdict if is_clean else await self._without_echoes(verdict)
         finally:
             self._timer.stop()
             self._running.clear()  # each points back here, and a cycle would wait for the collector
@@ -95,6 +111,8 @@ class Driver(ABC):
         held = len(self._body) + self._remembered()
         for attempt in self._running:
             held += attempt.buffered + (len(own) if (own := self._own_body(attempt)) else 0)
+        if self._told is not None and self._told.http_error is not None:
+            held += len(self._told.http_error.body or b"")
         grew = held > self._open_request.held
         self._open_request.hold(held)
         if grew and self._open_request.must_go:
@@ -216,17 +234,28 @@ class Driver(ABC):
                 self._told, cause = attempt, verdict if verdict.answered and cause is not BUG else cause
         return cause
 
-    def _without_echoes(self, verdict: Verdict) -> Verdict:
+    async def _without_echoes(self, verdict: Verdict) -> Verdict:
         """The client has had the provider's words. Rows and logs get them without what they quote of the request."""
-        if verdict.answered and len(self._record.attempts) == 1:
-            return verdict
-        cleaned: dict[str, str] = {}
-        for record in self._record.attempts:
-            if (own := record.verdict) and own.quotes_provider:
-                if own.message not in cleaned:
-                    cleaned[own.message] = echo.without_quotes_of(bytes(self._body), own.message)
-                record.verdict = replace(own, message=cleaned[own.message])
-        return replace(verdict, message=cleaned[verdict.message]) if verdict.message in cleaned else verdict
+        quoting = {each: own for each in self._record.attempts if (own := each.verdict) and own.quotes_provider}
+        said = {words for own in quoting.values() for words in (own.message, own.provider_code) if words}
+        cleaned = dict.fromkeys(said, echo.LEFT_OUT)
+
+        def clean() -> dict[str, str]:
+            sent = self._quotable()
+            return {words: echo.without_quotes_of(sent, words) for words in said}
+
+        if said:
+            try:
+                is_long = len(self._body) > _QUICKLY_SEARCHED or self._body.is_compressed
+                cleaned = await self.heavy.run(len(self._body), clean) if is_long else clean()
+            except asyncio.CancelledError as cancellation:  # the verdict stands
+                self._open_request.cause(cancellation)
+        for record, own in quoting.items():
+            record.verdict = _reworded(own, cleaned)
+        return _reworded(verdict, cleaned)
+
+    def _quotable(self) -> list[bytes]:
+        return [bytes(self._body)]
 
     def _own_body(self, attempt: Attempt) -> CompressibleBody | None:
         body = attempt.outgoing and attempt.outgoing.body
@@ -247,6 +276,13 @@ class Driver(ABC):
             self.wake_by(min([*(each.check_clocks(now) for each in list(self._running)), self._check_clocks(now)]))
         except Exception as error:  # with no timer, nothing would ever end this request
             self.on_bug(error)
+
+
+def _reworded(verdict: Verdict, cleaned: dict[str, str]) -> Verdict:
+    if verdict.message not in cleaned:
+        return verdict
+    code = verdict.provider_code
+    return replace(verdict, message=cleaned[verdict.message], provider_code=code and cleaned.get(code, code))
 
 
 def verdict_of(error: BaseException, open_request: OpenRequest | None, record: Record) -> Verdict:

@@ -9,15 +9,18 @@ from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 
 from relay.accounting.record import AttemptRecord
 from relay.core.flow import Flow
+from relay.core.limits import MIB
 from relay.core.verdict import Verdict
-from relay.exchange.attempt import REDIAL_WITHIN, Outgoing
+from relay.exchange.attempt import REDIAL_WITHIN, Outgoing, in_slices
 from relay.exchange.tracked_attempt import TrackedAttempt, TurnOwner
+from relay.exchange.turn import IN_A_THREAD_ABOVE
 from relay.upstream.connection import Headers
 from relay.upstream.websocket import UpgradeRefused, UpstreamSocket
 from relay.wire import jsonx
 from relay.wire.codings import CompressibleBody
 from relay.wire.raw_body import REMOVED, RawBody
 
+_WHOLE_UP_TO = 8 * MIB  # a larger frame would be masked and copied while all streams wait
 _ASK_FOR_A_NEW_SOCKET = ("previous_response_not_found", "websocket_connection_limit_reached")
 
 
@@ -71,13 +74,13 @@ class SocketAttempt(TrackedAttempt):
         self.sent_at = monotonic()
         self._start_clocks()
         try:
-            await connection.send(self._message(), text=True)
+            await self._send_message(connection)
             first = await connection.recv(decode=False)
             opening = jsonx.loads_object(first)
             if reused and jsonx.obj(opening.get("error")).get("code") in _ASK_FOR_A_NEW_SOCKET:
                 return False
             self._open(first, opening)
-            while self.record.verdict is None:
+            while self.record.verdict is None and self.status == 200:
                 await self._drained.wait()
                 self.on_data(_frame(await connection.recv(decode=False)))
         except ConnectionClosed as closed:
@@ -88,17 +91,24 @@ class SocketAttempt(TrackedAttempt):
             self.on_end(b"", isinstance(closed, ConnectionClosedOK))
         return True
 
-    def _message(self) -> bytes:
-        assert (
-            self._socket is not None and self.outgoing is not None and isinstance(self.outgoing.body, CompressibleBody)
-        )
+    async def _send_message(self, connection: ClientConnection) -> None:
+        body = self.outgoing and self.outgoing.body
+        assert isinstance(body, CompressibleBody)
+        if len(body) <= IN_A_THREAD_ABOVE:
+            await connection.send(self._message(body), text=True)
+            return
+        message = await self._owner.heavy.run(len(body), self._message, body)
+        await connection.send(in_slices(message) if len(message) > _WHOLE_UP_TO else message, text=True)
+
+    def _message(self, body: CompressibleBody) -> bytes:
+        assert self._socket is not None
         changes = {"type": "response.create", "stream": REMOVED}
         if (increment := self._increment) and increment.previous_id == self._socket.last_response_id:
             changes |= {
                 "previous_response_id": increment.previous_id,
                 "input": jsonx.Verbatim(b"[%b]" % increment.items),
             }
-        return RawBody(bytes(self.outgoing.body)).edited(changes)
+        return RawBody(bytes(body)).edited(changes)
 
     def _open(self, first: bytes, opening: jsonx.Json) -> None:
         """An error with a status in place of any event stands for an HTTP error."""

@@ -14,6 +14,8 @@ _OF_A_POST = (b"content-type", b"accept")
 
 
 class SocketDriver(TurnDriver):
+    new_context = 0  # bytes that the socket will remember of this turn, beside its request
+
     def __init__(
         self,
         exchange: Exchange,
@@ -25,6 +27,9 @@ class SocketDriver(TurnDriver):
         """`sockets` are those of the client's socket, by upstream."""
         super().__init__(exchange, turn, targets)
         self._sockets, self._increment = sockets, increment
+
+    def _remembered(self) -> int:
+        return super()._remembered() + self.new_context
 
     def _connect(self, index: int, record: AttemptRecord, written: Written, flow: Flow) -> TrackedAttempt:
         target = self._picker.targets[index]

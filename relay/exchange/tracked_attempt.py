@@ -29,8 +29,6 @@ class TurnOwner(Owner, Protocol):
 
     def takes_done(self) -> bool: ...
 
-    def account(self) -> None: ...
-
 
 class TrackedAttempt(Attempt):
     _owner: TurnOwner

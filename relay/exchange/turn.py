@@ -22,6 +22,7 @@ from relay.wire.jsonx import Json
 from relay.wire.raw_body import RawBody
 
 IN_A_THREAD_ABOVE = MIB  # reading a larger request would keep other streams waiting
+_COUNTED_AT_ONCE_ABOVE = 8 * MIB  # while still in that thread
 _MODEL_CHARS = 256
 _NAMING_STORED = frozenset({"previous_response_id", "conversation"})
 
@@ -72,7 +73,7 @@ class Written:
 
 
 class Turn:
-    __slots__ = ("_parsed", "body", "dialect", "facts", "model", "query", "route", "streams")
+    __slots__ = ("_parsed", "_tokens", "body", "dialect", "facts", "model", "query", "route", "streams")
 
     def __init__(self, exchange: Exchange, dialect: Dialect, data: bytes, query: bytes, model: str = "") -> None:
         """`model` is one that the path names."""
@@ -90,9 +91,10 @@ class Turn:
             body, record.repaired_calls = self._cleaned(body, Flaws(cut_calls=True))
         self.body = CompressibleBody(body.data)
         self._parsed: RawBody | None = body  # for the first attempt
+        self._tokens = prompt_tokens(body.data) if len(data) > _COUNTED_AT_ONCE_ABOVE else 0
 
     def prompt_tokens(self) -> int:
-        return prompt_tokens(bytes(self.body))
+        return self._tokens or prompt_tokens(bytes(self.body))
 
     def write(self, target: Target, mends: Mends, resume: Resume | None) -> Written:
         """The client's own bytes, unless something has to change. Raises a Rejection."""

@@ -5,8 +5,6 @@ from functools import partial
 from math import inf
 from time import monotonic
 
-import anyio.to_thread
-
 from relay.accounting.record import AttemptRecord
 from relay.core import continuation
 from relay.core.errors import client_error
@@ -113,7 +111,7 @@ class TurnDriver(Driver):
         filters: list[Filter] = []
         resume = None if self._resumed_at is None else self._resumer(target, filters, mends)
         if len(turn.body) > IN_A_THREAD_ABOVE:
-            written = await anyio.to_thread.run_sync(turn.write, target, mends, resume, abandon_on_cancel=True)
+            written = await self._exchange.rework(len(turn.body), turn.write, target, mends, resume)
         else:
             written = turn.write(target, mends, resume)
         dialect, translated, model = written.dialect, written.translated, target.model or turn.model
@@ -334,6 +332,10 @@ class TurnDriver(Driver):
 
     def _remembered(self) -> int:
         return self.sender.size
+
+    def _quotable(self) -> list[bytes]:
+        answer = "" if self._resumed_at is None else self.sender.encoder.shown.text  # a continuation sends that too
+        return [*super()._quotable(), answer.encode(errors="replace"), jsonx.dumps(answer)]
 
     def _note_response_id(self, attempt: TrackedAttempt) -> None:
         if not self._turn.dialect.stores_answers:

@@ -14,6 +14,7 @@ from relay.config import Config, ConfigError
 from relay.core.masking import Masker
 from relay.evidence.capture import CaptureFolder
 from relay.gateway.access import Access
+from relay.gateway.heavy_work import HeavyWork
 from relay.gateway.quotas import Crowded, Quotas
 from relay.gateway.request_log import RequestLog
 from relay.gateway.responses import StoredResponses
@@ -40,6 +41,7 @@ class Gateway:
         self.health = TargetHealth()
         self.workers = workers or Workers()
         self.admission = self.workers.admission(config.limits)
+        self.heavy = HeavyWork()
         self.database = Database(config.ledger)
         self.writer = Writer(self.database)
         self.metrics = Metrics(self._live_metrics)

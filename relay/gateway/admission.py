@@ -102,6 +102,7 @@ class Admission:
     def is_full(self) -> bool:
         return self.held + self.held_elsewhere > self._most_held
 
-    def require_memory(self) -> None:
-        if self.is_full:
+    def require_memory(self, own: int = 0) -> None:
+        """A request whose `own` bytes are nearly all that is held goes on, since waiting would not help it."""
+        if self.is_full and self.held + self.held_elsewhere - own > own // 4:
             raise Rejection(503, "too_many_held_bytes", "The relay holds as many bytes as max_held_bytes allows.")

@@ -1,12 +1,14 @@
 """Token counts, in one convention: input includes cached tokens, and output includes reasoning."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _CHARS_PER_TOKEN = 4
 _MOST = 2**31 - 1
 _TOKENS_PER_MEDIUM = 1000
-_MEDIA = (re.compile(rb';base64,[^"]{256,}+'), re.compile(rb'"data": ?"[^" ]{256,}+'))  # each is quick to search for
+_MEDIA = (re.compile(rb';base64,[^"]{256}'), re.compile(rb'"data": ?"[^" ]{256}'))  # each is quick to search for
+_SLICE = 2**20  # other threads run between them
 
 
 class Usage(NamedTuple):
@@ -35,5 +37,15 @@ def tokens_in(characters: int) -> int:
 
 def prompt_tokens(body: bytes) -> int:
     """A guess from a request's size. Base64 media is not billed by the character."""
-    media = [found.end() - found.start() for pattern in _MEDIA for found in pattern.finditer(body)]
+    media = [size for pattern in _MEDIA for size in _sizes_of(pattern, body)]
     return tokens_in(max(0, len(body) - sum(media))) + _TOKENS_PER_MEDIUM * len(media)
+
+
+def _sizes_of(opening: re.Pattern[bytes], body: bytes) -> Iterator[int]:
+    at = 0
+    while at < len(body):
+        if found := opening.search(body, at, at + _SLICE + 512):
+            at = max(body.find(b'"', found.end()), found.end())
+            yield at - found.start()
+        else:
+            at += _SLICE

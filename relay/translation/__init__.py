@@ -8,10 +8,11 @@ from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker
 from relay.translation.mends import Mends
 from relay.translation.tidying import Spelling, tidy
-from relay.wire import jsonx
+from relay.wire import big_json, jsonx
 from relay.wire.jsonx import Json
 from relay.wire.raw_body import RawBody
 
+_LONG_HISTORY = 2048
 _READERS = {"chat": chat.read, "responses": responses.read, "messages": messages.read}
 _WRITERS = {"chat": chat, "responses": responses, "messages": messages}
 
@@ -41,4 +42,5 @@ def write(request: Request, maker: Maker, mends: Mends, *, streams: bool) -> Tra
     written = {"model": maker.model, **writer.write(request, mends, streams), "stream": streams or None}
     written = {key: value for key, value in written.items() if value is not None and mends.get(key) != "drop"}
     settings = {key: value for key, value in written.items() if key not in ("messages", "input", "tools")}
-    return Translated(jsonx.dumps(written), settings, restoration)
+    dumps = big_json.dumps if len(request.messages) > _LONG_HISTORY else jsonx.dumps
+    return Translated(dumps(written), settings, restoration)

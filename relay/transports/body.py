@@ -1,10 +1,10 @@
 """Reads a request's body, within the limits on its size and its pace."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator
 from time import monotonic
 
-import anyio.to_thread
 from starlette.types import Receive
 
 from relay.core.limits import MIB, REQUEST_BYTES
@@ -53,13 +53,16 @@ async def inflated(source: AsyncIterator[bytes], headers: ClientHeaders) -> Asyn
     try:
         inflater = inflater_for(headers.named.get(b"content-encoding"))
         async for data in source:
-            if inflater is not None:
-                arrived += len(data)
-                if arrived > REQUEST_BYTES:
-                    raise TooLarge
-                data = await anyio.to_thread.run_sync(inflater.feed, data, REQUEST_BYTES - size)
-                size += len(data)
-            yield data
+            if inflater is None:
+                yield data
+                continue
+            arrived += len(data)
+            if arrived > REQUEST_BYTES:
+                raise TooLarge
+            for piece in inflater.pieces(data, REQUEST_BYTES - size):
+                size += len(piece)
+                yield piece
+                await asyncio.sleep(0)  # other streams
         if inflater and not inflater.finished:
             raise CodingError("the compressed body is cut short")
     except TooLarge:
@@ -72,17 +75,15 @@ async def inflated(source: AsyncIterator[bytes], headers: ClientHeaders) -> Asyn
 async def joined(exchange: Exchange, source: AsyncIterator[bytes], start: bytes = b"") -> bytes:
     if (stated_length(exchange.headers) or 0) > REQUEST_BYTES:
         raise too_large()
-    parts, size = [start], len(start)
-    async for data in source:
-        parts.append(data)
-        size += len(data)
-        if size > REQUEST_BYTES:
-            raise too_large()
-        exchange.gateway.admission.require_memory()
-        exchange.open_request.hold(size)
-    if size > 16 * MIB:
-        return await anyio.to_thread.run_sync(b"".join, parts)  # which then lets other threads run
-    return b"".join(parts)
+    with io.BytesIO(start) as body:  # which grows in place, and gives up its bytes without a copy
+        body.seek(len(start))
+        async for data in source:
+            if body.tell() + len(data) > REQUEST_BYTES:
+                raise too_large()
+            exchange.gateway.admission.require_memory()
+            body.write(data)
+            exchange.open_request.hold(body.tell())
+        return body.getvalue()
 
 
 async def read_whole(exchange: Exchange, client: HttpClient, receive: Receive) -> bytes:

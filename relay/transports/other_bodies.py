@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import AsyncIterator
 from urllib.parse import parse_qsl, urlencode
 
-import anyio.to_thread
 from starlette.types import Receive
 
 from relay.core.limits import MIB, REQUEST_BYTES, UPLOAD_BYTES
@@ -212,10 +211,10 @@ async def read_payload(exchange: Exchange, client: HttpClient, receive: Receive,
         return _UrlEncoded(data)
     try:
         if len(data) > IN_A_THREAD_ABOVE:
-            return await anyio.to_thread.run_sync(_Json, exchange, data)
+            return await exchange.rework(len(data), _Json, exchange, data)
         return _Json(exchange, data)
-    except Rejection:
-        if must_route and data.strip() and (looks_like_json or b"json" in kind):
+    except Rejection as rejection:
+        if rejection.verdict.status == 503 or (must_route and data.strip() and (looks_like_json or b"json" in kind)):
             raise
         return Payload(data)
 

@@ -4,7 +4,6 @@ import re
 from time import monotonic
 from urllib.parse import quote, unquote_to_bytes
 
-import anyio.to_thread
 from starlette.types import Receive, Scope, Send
 
 from relay import dialects
@@ -98,7 +97,7 @@ class _Call:
             targets = await self._targets(route, payload)
             is_certain = payload.model and {*in_query} <= {self.model}  # otherwise the provider might run another
             model = self.model if is_certain or not self.spends else None
-            tokens = await _tokens_in(payload) if is_restricted else 0
+            tokens = await _tokens_in(exchange, payload) if is_restricted else 0
             await gateway.admit_client(exchange.record, model, targets, input_tokens=tokens, spends=self.spends)
             if not targets:
                 return await self._answer_locally(payload)
@@ -128,15 +127,17 @@ class _Call:
         """No target speaks the dialect that this path belongs to."""
         if self.plain_path not in _COUNTING:
             raise Rejection(400, "untranslatable", f"No upstream for this model serves /v1{self.plain_path}.")
-        count = {"input_tokens": await _tokens_in(payload)}
+        count = {"input_tokens": await _tokens_in(self._exchange, payload)}
         kind = {"object": "response.input_tokens"} if self.dialect is not dialects.MESSAGES else {}
         self.client.answer(200, [(b"content-type", b"application/json")], jsonx.dumps(kind | count))
         return PASSED
 
 
-async def _tokens_in(payload: Payload) -> int:
+async def _tokens_in(exchange: Exchange, payload: Payload) -> int:
     text = bytes(payload.text)
-    return await anyio.to_thread.run_sync(prompt_tokens, text) if len(text) > IN_A_THREAD_ABOVE else prompt_tokens(text)
+    return (
+        await exchange.rework(len(text), prompt_tokens, text) if len(text) > IN_A_THREAD_ABOVE else prompt_tokens(text)
+    )
 
 
 class Passthrough(Driver):
@@ -162,7 +163,7 @@ class Passthrough(Driver):
             path = f"/models/{quote(model)}"
         named = model if payload.model else ""
         if len(payload.text) > IN_A_THREAD_ABOVE:
-            body = await anyio.to_thread.run_sync(payload.naming, named)
+            body = await self._exchange.rework(len(payload.text), payload.naming, named)
         else:
             body = payload.naming(named)
         sent = target.upstream.headers_for(self._headers_for(record), path)

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 from relay.core.limits import REQUEST_BYTES
 from relay.core.verdict import Rejection
+from relay.dialects.responses import input_items
 from relay.gateway.admission import Holding
-from relay.wire import jsonx
+from relay.wire import big_json, jsonx
 from relay.wire.jsonx import Json
+from relay.wire.raw_body import RawBody
 
 _MOST_STREAM_IDS = 32
 
@@ -14,16 +16,30 @@ _MOST_STREAM_IDS = 32
 class Conversation(NamedTuple):
     """Items stay serialised, joined by commas: a tenth of their parsed size, and never parsed again here."""
 
-    items: bytes = b""
+    items: tuple[bytes, ...] = ()  # as each turn added them, so that a new turn copies none
     stored_parent: str | None = None  # what came before them, which the upstream keeps
     upstream: str | None = None  # that has stored some of them, and alone can read those
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.items))
+
     def plus(self, items: bytes) -> "Conversation":
-        return self._replace(items=b",".join(filter(None, (self.items, items))))
+        return self._replace(items=(*self.items, items)) if items else self
+
+    def as_list(self) -> jsonx.Verbatim:
+        separated = [part for items in self.items for part in (b",", items)][1:]
+        return jsonx.Verbatim(b"".join([b"[", *separated, b"]"]))
 
 
 def serialised(items: list[Any]) -> bytes:
     return jsonx.dumps(items)[1:-1]
+
+
+def input_of(event: RawBody) -> bytes:
+    if event.first_byte("input") == b"[":
+        return big_json.joined([memoryview(event.members["input"])[1:-1]]).strip()
+    return serialised(input_items(event))
 
 
 class Context:
@@ -53,7 +69,7 @@ class Context:
         self._holding.hold(0)
 
     def _size(self) -> int:
-        return sum(len(kept.items) for _, kept in self._last.values())
+        return sum(kept.size for _, kept in self._last.values())
 
 
 def _can_be_sent_back(item: Json) -> bool:

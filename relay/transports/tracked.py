@@ -1,6 +1,5 @@
 """A tracked request over HTTP, answered as a stream or as JSON."""
 
-import anyio.to_thread
 from starlette.types import Receive, Scope, Send
 
 from relay.accounting.record import Record
@@ -25,7 +24,7 @@ async def serve(gateway: Gateway, dialect: Dialect, model: str, scope: Scope, re
     async def run() -> Verdict:
         body = await read_whole(exchange, client, receive)
         if len(body) > IN_A_THREAD_ABOVE:
-            turn = await anyio.to_thread.run_sync(Turn, exchange, dialect, body, scope["query_string"], model)
+            turn = await exchange.rework(len(body), Turn, exchange, dialect, body, scope["query_string"], model)
         else:
             turn = Turn(exchange, dialect, body, scope["query_string"], model)
         del body  # the turn may come to keep it compressed

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import io
 import socket
 import struct
 import sys
@@ -22,11 +23,12 @@ from websockets.protocol import OPEN
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.gateway.admission import Admission, Holding
 from relay.upstream.headers import header_line
+from relay.wire.fragments import Fragmenter
 
 SCOPE_KEY = "relay.connection"
 _MOST_HEAD_BYTES = 2**18
 _NEVER_AWAITED = asyncio.Event()  # one for each open stream would take 800 bytes
-_LARGE_MESSAGE = 2**16
+_LONG_READ = 2**16
 _IDLE_CONNECTION_SECONDS = 120  # longer than the SDKs' pools and most load balancers keep theirs
 
 
@@ -213,54 +215,76 @@ class Response:
 class SocketConnection(_Backlog, WebSocketsSansIOProtocol):
     """Hands itself to the application, which can then write many messages at once, and without waiting."""
 
-    _last_size = 0
-    incoming: Holding | None = None  # the message that is arriving, or the last, which the parser keeps
+    _fragmenter: Fragmenter | None = None
+    _message: io.BytesIO | None = None  # the fragments so far
+    _incoming: Holding | None = None
+    _spoke_early = False  # before its handshake was answered, so that where its frames begin is not known
+    _untaken = 0  # bytes of whole messages that wait for the application
 
     async def run_asgi(self) -> None:
         self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
         await super().run_asgi()
 
+    def count_messages_in(self, admission: Admission) -> None:
+        """Comes before the socket is accepted."""
+        self._admission, self._incoming = admission, Holding(admission)
+        if not self._spoke_early:
+            self._fragmenter = Fragmenter(self.config.ws_max_size)
+
+    def note_taken(self, message: bytes) -> None:
+        self._untaken -= len(message)
+        self._count_incoming()
+
     def data_received(self, data: bytes) -> None:
-        if (incoming := self.incoming) is not None:
-            incoming.hold(incoming.held + len(data))
-            if incoming.must_go:
-                self.conn.send_close(
-                    CloseCode.TRY_AGAIN_LATER, "The relay holds as many bytes as max_held_bytes allows."
-                )
-                self.transport.write(b"".join(self.conn.data_to_send()))
-                self.transport.close()
-                self.incoming = None
-                incoming.hold(0)
-                return
-        super().data_received(data)
-
-    def handle_text(self, event: Frame) -> None:
-        self.handle_bytes(event)  # as text, it would only have to be encoded again
-
-    def handle_events(self) -> None:
-        super().handle_events()
-        unread = len(self.conn.reader.buffer) + sum(map(len, self.frames))
-        if self.incoming is not None and not unread:
-            self.incoming.hold(self._last_size)
-
-    def send_receive_event_to_app(self) -> None:
-        self._last_size = len(self.frames[-1])
-        super().send_receive_event_to_app()
-        if self._last_size > _LARGE_MESSAGE and self.conn.state is OPEN:
-            self.conn.send_ping(b"")  # the pong takes the message's place in the parser
+        if self._incoming is None:
+            self._spoke_early = self.handshake_initiated
+            super().data_received(data)
+            return
+        super().data_received(self._fragmenter.feed(data) if self._fragmenter else data)
+        self._count_incoming()
+        if self.is_congested:
+            self.count_backlog(self._admission, self.backlog.held if self.backlog else 0)  # pongs
+        if self._incoming.must_go and self._incoming.held > self._untaken and self.conn.state is OPEN:
+            self.conn.send_close(CloseCode.TRY_AGAIN_LATER, "The relay holds as many bytes as max_held_bytes allows.")
             self.transport.write(b"".join(self.conn.data_to_send()))
+            self.transport.close()
+            self._message = None
+            self.conn.reader.discard()
+            self._count_incoming()
+        elif self.is_congested and self.backlog is not None and self.backlog.must_go:
+            self.transport.abort()
+        elif len(data) > _LONG_READ and not (self.read_paused or self.transport.is_closing()):
+            self.transport.pause_reading()  # the loop would read on, and let other streams wait
+            self.loop.call_soon(self._read_on)
 
-    def handle_pong(self, event: Frame) -> None:
-        self._last_size = 0
-        super().handle_pong(event)
+    def _read_on(self) -> None:
+        if not (self.read_paused or self.transport.is_closing()):
+            self.transport.resume_reading()
+
+    def _count_incoming(self) -> None:
+        if self._incoming is not None:
+            self._incoming.hold(
+                self._untaken + len(self.conn.reader.buffer) + (self._message.tell() if self._message else 0)
+            )
+
+    def handle_cont(self, event: Frame) -> None:
+        message = self._message = self._message or io.BytesIO()
+        message.write(event.data)
+        if event.fin:
+            self._untaken += message.tell()
+            self.frames, self._message = [message.getvalue()], None
+            self.send_receive_event_to_app()
+
+    handle_text = handle_bytes = handle_cont  # as text, it would only have to be encoded again
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self.conn.parser.close()  # it is in a cycle, with up to a whole message
+        self.conn.parser.close()  # it is in a cycle
         self.conn.reader.discard()
-        self.frames = []
-        if self.incoming is not None:
-            self.incoming.hold(0)
+        self._message = None
+        if self._incoming is not None:
+            self._incoming.hold(0)
+            self._incoming = None
 
     def send_texts(self, messages: list[bytes]) -> None:
         if self.conn.state is OPEN and not self.transport.is_closing():

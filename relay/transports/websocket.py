@@ -1,10 +1,9 @@
 """Responses over WebSocket: a series of turns, each with its own verdict and row."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-import anyio.to_thread
 from starlette.types import Receive, Scope, Send
 
 from relay.accounting.record import Record
@@ -12,7 +11,6 @@ from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.sender import Sender
 from relay.core.verdict import INTERRUPTED, Outcome, Rejection, Verdict
 from relay.dialects import RESPONSES
-from relay.dialects.responses import input_items
 from relay.dialects.responses.encoder import ResponsesEncoder
 from relay.exchange.driver import ClientLeft, Exchange
 from relay.exchange.failures import HttpError, error_response
@@ -27,7 +25,7 @@ from relay.model.usage import Usage
 from relay.transports.body import too_large
 from relay.transports.handling import handle_request, identify
 from relay.transports.socket_client import SocketClient
-from relay.transports.socket_context import Context, Conversation, serialised
+from relay.transports.socket_context import Context, Conversation, input_of
 from relay.transports.uvicorn_adapter import SCOPE_KEY, SocketConnection
 from relay.upstream.headers import ClientHeaders
 from relay.upstream.websocket import UpstreamSocket
@@ -59,7 +57,7 @@ async def serve(gateway: Gateway, path: str, scope: Scope, receive: Receive, sen
         await send({"type": "websocket.http.response.body", "body": body})
         return
     headers = headers.plus(b"content-type", b"application/json").plus(b"accept", b"text/event-stream")
-    connection.incoming = Holding(gateway.admission)
+    connection.count_messages_in(gateway.admission)
     await send({"type": "websocket.accept", "headers": [id_header]})
     gateway.admission.sockets += 1
     try:
@@ -75,6 +73,7 @@ class _OpenTurn:
     message: bytes  # until it has been read
     size: int
     driver: SocketDriver | None = None
+    is_sorted: asyncio.Event = field(default_factory=asyncio.Event)  # its stream id is known, or it is over
 
 
 @dataclass
@@ -83,7 +82,6 @@ class _Read:
     conversation: Conversation
     increment: Increment | None
     generates: bool
-    stores: bool
 
 
 class _Socket:
@@ -97,7 +95,7 @@ class _Socket:
         try:
             while (message := await receive())["type"] == "websocket.receive":
                 self._take(message.pop("bytes"))
-                await asyncio.sleep(0)  # the turn now knows its stream id, or has been refused
+                await asyncio.sleep(0)  # the turn now counts its message, or has been refused
                 if self._connection.transport.get_write_buffer_size() > MIB:
                     await self._connection.writable.wait()  # a client that does not read cannot pile up refusals
         finally:
@@ -110,6 +108,7 @@ class _Socket:
                 socket.close()
 
     def _take(self, message: bytes) -> None:
+        self._connection.note_taken(message)
         if len(message) < MIB // 16 and (event := jsonx.loads_object(message)).get("type") == "response.interrupt":
             self._interrupt(jsonx.string(event.get("response_id")))
             return
@@ -118,7 +117,7 @@ class _Socket:
         turn = _OpenTurn(exchange, client, message, len(message))
         task = asyncio.create_task(handle_request(exchange, RESPONSES, partial(self._serve, turn, dict(self._turns))))
         self._turns[task] = turn
-        task.add_done_callback(self._turns.pop)
+        task.add_done_callback(lambda _: self._turns.pop(task).is_sorted.set())
 
     def _interrupt(self, response_id: str) -> None:
         """One that comes too late changes nothing: its response's terminal is on the way."""
@@ -129,23 +128,32 @@ class _Socket:
     async def _serve(self, open_turn: _OpenTurn, earlier: dict[asyncio.Task[None], _OpenTurn]) -> Verdict:
         exchange, client = open_turn.exchange, open_turn.client
         exchange.open_request.hold(open_turn.size)
-        event = self._checked(open_turn, list(earlier.values()))
+        if open_turn.size > IN_A_THREAD_ABOVE:
+            event = await exchange.rework(open_turn.size, self._checked, open_turn, list(earlier.values()))
+        else:
+            event = self._checked(open_turn, list(earlier.values()))
+        open_turn.is_sorted.set()
+        for other in earlier.values():
+            await other.is_sorted.wait()
         if before := [task for task, other in earlier.items() if other.client.stream_id == client.stream_id]:
             await asyncio.wait(before)
         earlier.clear()
         if client.gone:
             raise ClientLeft
-        if open_turn.size > IN_A_THREAD_ABOVE:
-            read = await anyio.to_thread.run_sync(self._read, exchange, event)
+        previous, stores = jsonx.string(event.get("previous_response_id")), event.get("store") is not False
+        known = self._context.before(previous, stores=stores)
+        if (size := open_turn.size + known.size) > IN_A_THREAD_ABOVE:
+            read = await exchange.rework(size, self._read, exchange, event, previous, known)
         else:
-            read = self._read(exchange, event)
+            read = self._read(exchange, event, previous, known)
         del event
         turn, record, conversation = read.turn, exchange.record, read.conversation
         targets = await targets_for(exchange, turn, conversation.upstream, spends=read.generates)
         if read.generates:
             open_turn.driver = SocketDriver(exchange, turn, targets, self._upstream_sockets, read.increment)
+            open_turn.driver.new_context = conversation.size - known.size
             verdict, sender = await open_turn.driver.run(), open_turn.driver.sender
-            if read.stores and record.attempts and record.attempts[-1].dialect == RESPONSES.name:
+            if stores and record.attempts and record.attempts[-1].dialect == RESPONSES.name:
                 conversation = conversation._replace(upstream=record.upstream)
         else:
             encoder = partial(RESPONSES.encoder, record.id, turn.model, int(record.started_at), True)
@@ -171,18 +179,17 @@ class _Socket:
             raise Rejection(429, "too_many_turns", "This socket has too many unfinished turns. Wait for one to end.")
         return event
 
-    def _read(self, exchange: Exchange, event: RawBody) -> _Read:
+    def _read(self, exchange: Exchange, event: RawBody, previous: str, before: Conversation) -> _Read:
         """Puts the whole input into the request."""
-        previous, stores = jsonx.string(event.get("previous_response_id")), event.get("store") is not False
-        before, added = self._context.before(previous, stores=stores), serialised(input_items(event))
+        added = input_of(event)
         conversation, increment = before.plus(added), None
         changes = {"type": REMOVED, "generate": REMOVED, "stream_id": REMOVED, "stream": True}
         if previous and previous != before.stored_parent:
-            increment, whole = Increment(previous, added), jsonx.Verbatim(b"[%b]" % conversation.items)
+            increment, whole = Increment(previous, added), conversation.as_list()
             changes |= {"input": whole, "previous_response_id": before.stored_parent or REMOVED}
         if len(body := event.edited(changes)) > REQUEST_BYTES:
             raise too_large()
         if jsonx.obj(event.get("client_metadata")).get(_LITE_MARKER) in ("true", True):
             exchange.headers = exchange.headers.plus(_LITE.encode(), b"true")
         turn = Turn(exchange, RESPONSES, body, self._query)
-        return _Read(turn, conversation, increment, event.get("generate") is not False, stores)
+        return _Read(turn, conversation, increment, event.get("generate") is not False)

@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 if sys.version_info >= (3, 14):
@@ -13,6 +14,7 @@ _DECODERS: dict[bytes, Any] = {
     **dict.fromkeys((b"gzip", b"x-gzip", b"deflate"), lambda: zlib.decompressobj(32 + zlib.MAX_WBITS)),
     b"zstd": zstd.ZstdDecompressor,
 }
+_PIECE = 2**18
 _SLICE = 16384  # a decoder copies its unused input at each member's end
 
 
@@ -42,21 +44,26 @@ class Inflater:
         return bool(self._decoder.eof)
 
     def feed(self, data: bytes, limit: int) -> bytes:
-        out = []
+        return b"".join(self.pieces(data, limit))
+
+    def pieces(self, data: bytes, limit: int) -> Iterator[bytes]:
+        """Each is small, however well the data was compressed."""
         for start in range(0, len(data), _SLICE):
-            piece = data[start : start + _SLICE]
-            while piece:
+            rest, has_more = data[start : start + _SLICE], False
+            while rest or has_more:
                 if self._decoder.eof:
                     self._decoder = self._new()
+                decoder = self._decoder
                 try:
-                    out.append(self._decoder.decompress(piece, limit + 1))
+                    piece = decoder.decompress(rest, _PIECE)
                 except (zlib.error, zstd.ZstdError):
                     raise CodingError("the compressed body is corrupt") from None
-                limit -= len(out[-1])
+                limit -= len(piece)
                 if limit < 0:
                     raise TooLarge("the body inflates past the limit")
-                piece = self._decoder.unused_data
-        return b"".join(out)
+                rest = decoder.unused_data if decoder.eof else getattr(decoder, "unconsumed_tail", b"")
+                has_more = len(piece) == _PIECE and not decoder.eof
+                yield piece
 
 
 def is_known_coding(content_encoding: bytes) -> bool:

@@ -49,12 +49,12 @@ def loads_object(data: bytes | str) -> Json:
         return {}
 
 
-def is_json(data: str) -> bool:
+def is_json(data: str | bytes) -> bool:
     """Strictly so: without NaN or lone surrogates."""
     return are_all_json((data,))
 
 
-def are_all_json(texts: Iterable[str]) -> bool:
+def are_all_json(texts: Iterable[str | bytes]) -> bool:
     try:
         deque(map(_CHECK.decode, texts), 0)
     except REFUSED:
@@ -65,14 +65,20 @@ def are_all_json(texts: Iterable[str]) -> bool:
 def members(data: bytes) -> dict[str, Verbatim]:
     """An object's members, unparsed. Raises ValueError, or TypeError if `data` is other JSON."""
     try:
-        return _split_object(data)
-    except msgspec.ValidationError as error:
-        raise (TooDense() if len(data) > LARGE and "too many" in str(error) else TypeError()) from None
+        return strict_members(data)
     except REFUSED:
         value = _standard(data, _STANDARD_EXACT)
     if type(value) is not dict:
         raise TypeError
     return {key: Verbatim(dumps(member)) for key, member in value.items()}
+
+
+def strict_members(data: bytes) -> dict[str, Verbatim]:
+    """The same, but it raises one of `REFUSED` for what only Python's `json` reads."""
+    try:
+        return _split_object(data)
+    except msgspec.ValidationError as error:
+        raise (TooDense() if len(data) > LARGE and "too many" in str(error) else TypeError()) from None
 
 
 def keys(data: bytes) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from relay.wire import jsonx
+from relay.wire import big_json, jsonx
 from relay.wire.jsonx import LARGE, REFUSED, Json, Verbatim
 
 REMOVED: Any = object()
@@ -15,6 +15,7 @@ REMOVED: Any = object()
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 _decode = msgspec.json.Decoder().decode
+_IN_SLICES_ABOVE = 4 * LARGE
 _BYTES_PER_CONTAINER = 10  # any denser, and even the shapes would take eight times the body's size
 
 
@@ -25,10 +26,10 @@ class RawBody:
         """Raises ValueError if `data` is not readable JSON, and TypeError if it is not an object."""
         if not data.isascii():
             _require_utf8(data)
-        if len(data) > 4 * LARGE and _containers_in(data) * _BYTES_PER_CONTAINER > len(data):
+        if len(data) > _IN_SLICES_ABOVE and _containers_in(data) * _BYTES_PER_CONTAINER > len(data):
             raise jsonx.TooDense
         self.data = data
-        self.members = jsonx.members(data)
+        self.members = big_json.members(data) if len(data) > _IN_SLICES_ABOVE else jsonx.members(data)
 
     def get(self, key: str) -> Any:
         """For looking only."""
@@ -59,12 +60,11 @@ class RawBody:
         return len(set(map(str.casefold, keys))) < len(keys)
 
     def elements(self, key: str) -> list[Verbatim]:
-        return jsonx.elements(self.members[key]) if key in self.members else []
+        return [element for batch in self._batches(key) for element in jsonx.elements(batch)]
 
     def parsed_elements(self, key: str) -> Iterable[Any]:
-        """A long list is parsed an element at a time, which lets other threads run."""
-        if len(self.members.get(key, b"")) > 4 * LARGE:
-            return map(jsonx.loads_exact, self.elements(key))
+        if len(self.members.get(key, b"")) > _IN_SLICES_ABOVE:
+            return (jsonx.loads_exact(each) for batch in self._batches(key) for each in jsonx.elements(batch))
         return value if type(value := self.exact(key)) is list else ()
 
     def shaped(self, key: str, shape: type[Shape]) -> list[Shape]:
@@ -72,27 +72,42 @@ class RawBody:
         member = self.members.get(key)
         if member is None:
             return []
-        if len(member) <= 4 * LARGE:
-            try:
-                return _decoder(shape, True).decode(member)  # type: ignore[no-any-return]
-            except REFUSED:
-                pass
-        return [_fitted(element, shape) for element in self.elements(key)]
+        if len(member) <= _IN_SLICES_ABOVE:
+            return _shaped(member, shape)
+        return [element for batch in big_json.batches(member) for element in _shaped(batch, shape)]
 
     def edited(self, changes: Json) -> bytes:
         """With these members replaced, added or `REMOVED`, in their old order."""
-        return jsonx.dumps({key: value for key, value in (self.members | changes).items() if value is not REMOVED})
+        edited = {key: value for key, value in (self.members | changes).items() if value is not REMOVED}
+        size = len(self.data) + sum([len(value) for value in changes.values() if type(value) is Verbatim])
+        return big_json.dumps(edited) if size > _IN_SLICES_ABOVE else jsonx.dumps(edited)
 
     def plus(self, additions: Json) -> bytes:
         """The same as `edited`, but quicker if the members are all new."""
         if not self.members or not self.members.keys().isdisjoint(additions):
             return self.edited(additions)
-        return b"".join((memoryview(self.data)[: self.data.rindex(b"}")], b",", jsonx.dumps(additions)[1:]))
+        parts = (memoryview(self.data)[: self.data.rindex(b"}")], b",", jsonx.dumps(additions)[1:])
+        return big_json.joined(parts) if len(self.data) > _IN_SLICES_ABOVE else b"".join(parts)
+
+    def _batches(self, key: str) -> Iterable[Verbatim]:
+        if key not in self.members:
+            return ()
+        member = self.members[key]
+        return big_json.batches(member) if len(member) > _IN_SLICES_ABOVE else (member,)
 
 
 @cache
 def _decoder(shape: Any, listed: bool) -> Any:
     return msgspec.json.Decoder(list[shape] if listed else shape)
+
+
+def _shaped(listed: Verbatim, shape: type[Shape]) -> list[Shape]:
+    if len(listed) <= _IN_SLICES_ABOVE:
+        try:
+            return _decoder(shape, True).decode(listed)  # type: ignore[no-any-return]
+        except REFUSED:
+            pass
+    return [_fitted(element, shape) for element in jsonx.elements(listed)]
 
 
 def _fitted(element: Verbatim, shape: type[Shape]) -> Shape:
