@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -14,6 +14,9 @@ _RUN = 12
 _HALF_RUN = _RUN // 2
 _DUMMY_BELOW = 8
 _WORTH_AN_INDEX = 256
+_WINDOW, _OVERLAP = 2**16, 2**13  # a long text is read a window at a time, which lets other threads run
+
+Span = tuple[int, int]
 
 # Each shape starts at a word boundary or behind a fixed prefix, so no character is scanned more than a few times.
 _KEY_SHAPES = re.compile(
@@ -24,10 +27,11 @@ _KEY_SHAPES = re.compile(
 )
 _AFTER_A_LABEL = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)|([?&](?:api[_-]?key|key|token)=)[\w.~%+-]+", re.I)
 _BEARER = re.compile(r"(\bbearer(?:[ \t]++|%20))([\w~+/=-]++(?:\.[\w~+/=-]++)*+)", re.I)
-_ESCAPE = r"%[0-9A-Fa-f]{2}|\\++(?:/|u00[0-9A-Fa-f]{2}|x[0-9A-Fa-f]{2})|&(?:amp;)*+#?\w{2,8};"
+_ESCAPE = r"%(?:25){0,2}[0-9A-Fa-f]{2}|(?<!\\)\\++(?:/|u00[0-9A-Fa-f]{2}|x[0-9A-Fa-f]{2})|&(?:amp;){0,2}#?\w{2,8};"
+_CHARACTER = re.compile(f"{_ESCAPE}|.", re.ASCII)
 _ESCAPED_WORD = re.compile(rf"(?<![\w+/=.~!$*@-])[\w+/=.~!$*@-]*+(?:(?:{_ESCAPE})[\w+/=.~!$*@-]*+)++", re.ASCII)
 _BACKSLASHED = re.compile(r"\\++(?:u00([0-9A-Fa-f]{2})|x([0-9A-Fa-f]{2}))?")
-_JSON_ESCAPE = re.compile(r"\\[bfnrt]")
+
 _PLAIN_NAME = re.compile(r"[\w./-]*+")  # a model or an id, as every request has
 _PROSE_AFTER_BEARER = frozenset(
     {"auth", "authentication", "authorization", "header", "or", "scheme", "token", "tokens"}
@@ -44,21 +48,27 @@ class Masker:
         self._also = also
 
     def text(self, text: str) -> str:
-        kept, position = list[str](), 0
-        for start, end in self.secrets_in(text):
-            if start > position or not kept:
-                kept += (text[position:start], REDACTED)
-            position = max(position, end)
-        return "".join(kept) + text[position:] if kept else text
+        return _redacted(text, self.secrets_in(text))
 
-    def secrets_in(self, text: str) -> list[tuple[int, int]]:
+    def credentials(self, text: str) -> str:
+        """Only those that are known, so that a signed link keeps working."""
+        return _redacted(text, sorted([*self._known_in(text), *_escaped(text, self._known_in)]))
+
+    def secrets_in(self, text: str) -> Iterable[Span]:
         """Where they are, in order. The spans may overlap."""
+        if len(text) > _WINDOW + _OVERLAP:
+            return self._secrets_by_window(text)
         spans = self._keys_in(text)
         if not _PLAIN_NAME.fullmatch(text):
-            spans += (found.span() for found in _ESCAPED_WORD.finditer(text) if self._keys_in(_unescaped(found[0])))
+            spans += _escaped(text, self._keys_in)
             spans += (found.span(2) for found in _BEARER.finditer(text) if found[2] not in _PROSE_AFTER_BEARER)
             spans += ((found.end(1 if found[1] else 2), found.end()) for found in _AFTER_A_LABEL.finditer(text))
         return sorted(spans)
+
+    def _secrets_by_window(self, text: str) -> Iterator[Span]:
+        for at in range(0, len(text), _WINDOW):
+            spans = self.secrets_in(text[at : at + _WINDOW + _OVERLAP])
+            yield from ((at + start, at + end) for start, end in spans if start < _WINDOW)
 
     def is_quoted_in(self, text: str) -> bool:
         """A quick look for a whole credential, in what is not a diagnostic."""
@@ -66,14 +76,15 @@ class Masker:
         return quoted or (self._also is not None and self._also.is_quoted_in(text))
 
     def value(self, root: Any) -> Any:
-        """A copy of a JSON value with every string masked."""
+        """A copy of a JSON value with every string masked. A huge one is cut, since this cannot wait for a thread."""
         box = [root]
         stack: list[Any] = [box]
         while stack:
             container = stack.pop()
             for key, member in container.items() if type(container) is dict else enumerate(container):
                 if type(member) is str:
-                    container[key] = self.text(member)
+                    masked = self.text(member[: jsonx.LARGE])
+                    container[key] = masked if len(member) <= jsonx.LARGE else masked[:-_OVERLAP]
                 elif type(member) is dict:
                     container[key] = {self.text(name): each for name, each in member.items()}
                     stack.append(container[key])
@@ -85,10 +96,13 @@ class Masker:
     def body(self, body: bytes) -> bytes | None:
         """JSON is masked after decoding, since an escape could hide a key. A clean body keeps its bytes.
 
-        None for a large one with a secret in it, which would take too much memory to decode.
+        A large one would take too much memory to decode, and is masked as text. None if that has broken its JSON.
         """
         if len(body) > jsonx.LARGE:
-            return None if self.secrets_in(_JSON_ESCAPE.sub(" ", body.decode("latin-1"))) else body
+            text = body.decode("latin-1")
+            spans = self.secrets_in(_without_json_escapes(text))
+            masked = _redacted(text, spans).encode("latin-1")
+            return None if masked != body and jsonx.is_json(body) and not jsonx.is_json(masked) else masked
         try:
             value = jsonx.loads_exact(body)
         except ValueError:
@@ -96,12 +110,14 @@ class Masker:
         masked = jsonx.dumps(self.value(value))
         return body if masked == jsonx.dumps(value) else masked
 
-    def _keys_in(self, text: str) -> list[tuple[int, int]]:
-        spans = self._spans(text) + (self._also._spans(text) if self._also else [])
-        return spans + [found.span() for found in _KEY_SHAPES.finditer(text)]
+    def _keys_in(self, text: str) -> list[Span]:
+        return self._known_in(text) + [found.span() for found in _KEY_SHAPES.finditer(text)]
 
-    def _spans(self, text: str) -> list[tuple[int, int]]:
-        spans: list[tuple[int, int]] = []
+    def _known_in(self, text: str) -> list[Span]:
+        return self._spans(text) + (self._also._spans(text) if self._also else [])
+
+    def _spans(self, text: str) -> list[Span]:
+        spans: list[Span] = []
         for key in self._credentials:
             if len(key) < _RUN and key and key in text:
                 label = "(?i:bearer) " if len(key) < _DUMMY_BELOW else ""
@@ -120,6 +136,34 @@ class Masker:
             return {self._joined[at : at + size] for at in range(len(self._joined) - size + 1)}
 
         return windows(_RUN), windows(_HALF_RUN)
+
+
+def _redacted(text: str, spans: Iterable[Span]) -> str:
+    kept, position = list[str](), 0
+    for start, end in spans:
+        if start > position or not kept:
+            kept += (text[position:start], REDACTED)
+        position = max(position, end)
+    return "".join(kept) + text[position:] if kept else text
+
+
+def _without_json_escapes(text: str) -> str:
+    """Or the letter of a line break would be taken for the start of the next word. Everything keeps its place."""
+    for letter in "bfnrt":
+        text = text.replace(f"\\{letter}", "  ")
+    return text
+
+
+def _escaped(text: str, keys_in: Callable[[str], list[Span]]) -> Iterator[Span]:
+    """Keys in words that have escapes. If it is not clear where in its word one stands, the whole word goes."""
+    for word in _ESCAPED_WORD.finditer(text):
+        if len(word[0]) <= _DUMMY_BELOW or not keys_in(plain := _unescaped(word[0])):
+            continue
+        starts = [found.start() for found in _CHARACTER.finditer(text, *word.span())] + [word.end()]
+        if len(starts) == len(plain) + 1:
+            yield from ((starts[start], starts[end]) for start, end in keys_in(plain))
+        else:
+            yield word.span()
 
 
 def _unescaped(word: str) -> str:

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Protocol
 
 from relay.accounting.record import AttemptRecord
+from relay.core.limits import HELD_BYTES
 from relay.core.verdict import PASSED, Cut, Verdict, truncated
 from relay.dialects.usage import read_usage
 from relay.exchange.attempt import Attempt, Outgoing, Owner
@@ -23,7 +24,8 @@ _DECODER = json.JSONDecoder()
 
 
 class CopyOwner(Owner, Protocol):
-    def start_response(self, attempt: Attempt) -> None: ...
+    def start_response(self, attempt: Attempt, length: int | None = None) -> None:
+        """`length` is that of a body which replaces the upstream's."""
 
 
 class Meter:
@@ -84,8 +86,16 @@ class CopyingAttempt(Attempt):
             if self._is_uploading or b"event-stream" in dict(received).get(b"content-type", b""):
                 self._on_body(b"", None)  # otherwise the head waits for a byte, and a cut before that can be retried
 
+    def _on_error(self, verdict: Verdict, masked: bytes | None) -> None:
+        if self.status >= 400 or not self._is_read:
+            super()._on_error(verdict, masked)
+            return
+        self._owner.start_response(self, len(masked or b""))  # a download's redirect, which is the client's to follow
+        self._owner.client.write(masked or b"", True)
+        self.finish(PASSED)
+
     def _passes_status(self, status: int) -> bool:
-        return self._is_read or status == 304 if status < 400 else False
+        return status == 304
 
     def _on_unreadable(self, error: CodingError) -> None:
         self._meter = None
@@ -102,7 +112,8 @@ class CopyingAttempt(Attempt):
         has_room = self._owner.client.write(data, end is Cut.EOF)
         try:
             if self._meter is not None:
-                self._meter.feed(self._inflated(data))
+                for piece in (data,) if self._inflater is None else self._inflater.pieces(data, HELD_BYTES):
+                    self._meter.feed(piece)
         except CodingError:
             self._meter = None
         if end is not None:

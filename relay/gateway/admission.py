@@ -73,6 +73,7 @@ class Admission:
         self.sockets = 0  # WebSockets
         self.files = 0  # the sockets of the open requests
         self.held = 0
+        self.spooled = 0  # bytes of uploads, on disk
         self.draining = False
         self.limit_to(limits)
 

@@ -72,17 +72,22 @@ async def inflated(source: AsyncIterator[bytes], headers: ClientHeaders) -> Asyn
         raise Rejection(status, "invalid_encoding", f"The request cannot be read: {error}.") from None
 
 
-async def joined(exchange: Exchange, source: AsyncIterator[bytes], start: bytes = b"") -> bytes:
+async def joined(
+    exchange: Exchange, source: AsyncIterator[bytes], start: bytes = b"", *, may_stop: bool = False
+) -> bytes:
+    """With `may_stop`, what has come is returned once it is over the limit, and the rest is left in `source`."""
     if (stated_length(exchange.headers) or 0) > REQUEST_BYTES:
         raise too_large()
     with io.BytesIO(start) as body:  # which grows in place, and gives up its bytes without a copy
         body.seek(len(start))
         async for data in source:
-            if body.tell() + len(data) > REQUEST_BYTES:
-                raise too_large()
             exchange.gateway.admission.require_memory()
             body.write(data)
             exchange.open_request.hold(body.tell())
+            if body.tell() > REQUEST_BYTES:
+                if may_stop:
+                    break
+                raise too_large()
         return body.getvalue()
 
 

@@ -20,7 +20,8 @@ from relay.model.dialect import Dialect
 from relay.model.usage import prompt_tokens
 from relay.transports.handling import handle_request
 from relay.transports.http_client import HttpClient
-from relay.transports.other_bodies import Payload, read_payload
+from relay.transports.other_bodies import read_payload
+from relay.transports.payload import Payload
 from relay.upstream import headers
 from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Route, Target
@@ -35,9 +36,14 @@ _STORED = re.compile(  # an id may hold slashes, and a server may ignore case an
 _COUNTING = {"/messages/count_tokens": "messages", "/responses/input_tokens": "responses"}
 _OF_A_DIALECT = {**_COUNTING, "/responses/compact": "responses"}
 _LEAVES_NOTHING = re.compile(  # at the provider, so that it is safe to repeat
-    r"/(embeddings|moderations|rerank|score|(de)?tokenize|images/\w+|audio/(speech|transcriptions|translations))"
+    r"/(embeddings|moderations|rerank|score|classify|pooling|ocr|(de)?tokenize|images/\w+"
+    r"|audio/(speech|transcriptions|translations))"
 )
 _COSTS_NOTHING = re.compile(r"/(files|(uploads|conversations)(/.*)?|[\w/.=+-]+/cancel)")
+_FILES = re.compile(r"/(files|uploads)(/.*)?")  # a model that is named inside a file is only data
+_MADE_BY_A_MODEL = re.compile(r"/(messages/batches|videos|fine_tuning/jobs|chat/completions)/.+")  # so on any upstream
+_MODEL_IN_QUERY = re.compile(r"(?<![^&])model=[^&]*")
+_MOST_MODELS = 64
 _LONGEST_PATH = 2048
 _LARGEST_CONVERSATION = 2**17  # the object, whose metadata is bounded; not its items
 _TAKES_GZIP = re.compile(rb"gzip(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))")
@@ -73,6 +79,8 @@ class _Call:
             self.plain_path in _COUNTING or _COSTS_NOTHING.fullmatch(self.plain_path)
         )
         self.model = self.described_model = ""
+        self.names_in_path = False
+        self._other_routes: dict[str, Route] = {}  # of a batch's other models
         self.is_search = False  # for whichever upstream has the thing that it names
 
     async def run(self, model_in_path: str, receive: Receive) -> Verdict:
@@ -85,14 +93,17 @@ class _Call:
 
             await gateway.admit_client(exchange.record, None, (), spends=False)
             return await models.serve(exchange)
-        payload = await read_payload(
-            exchange, self.client, receive, must_route=is_restricted or gateway.routing.has_routes
-        )
+        must_route = (is_restricted or gateway.routing.has_routes) and not _FILES.fullmatch(self.plain_path)
+        payload = await read_payload(exchange, self.client, receive, must_route=must_route)
         try:
             if self.plain_path.startswith("/models/"):
                 self.described_model = self.plain_path.removeprefix("/models/")
             in_query = models_in(self.query.decode("latin-1"))
             self.model = model_in_path or payload.model or self.described_model or "".join(in_query[-1:])
+            self.names_in_path = bool(model_in_path)
+            if len(payload.other_models) > _MOST_MODELS:
+                raise Rejection(400, "mixed_routes", "The request names too many models. Split it.")
+            self._other_routes = {model: route_of(exchange, model) for model in payload.other_models}
             route = route_of(exchange, self.model) if self.model else gateway.routing.default
             targets = await self._targets(route, payload)
             is_certain = payload.model and {*in_query} <= {self.model}  # otherwise the provider might run another
@@ -105,6 +116,13 @@ class _Call:
             return await Passthrough(exchange, self, payload, route, targets).run()
         finally:
             payload.close()
+
+    def names_at(self, target: Target, payload: Payload) -> dict[str, str]:
+        """The models that this target knows by another name than the body's."""
+        names = {payload.model: target.model or self.model} if payload.model or self.names_in_path else {}
+        for model, route in self._other_routes.items():
+            names[model] = next(each.model for each in route.targets if each.upstream is target.upstream) or model
+        return {model: name for model, name in names.items() if name != model}
 
     async def _targets(self, route: Route, payload: Payload) -> list[Target]:
         gateway, client, targets = self._exchange.gateway, self._exchange.record.client, route.targets
@@ -119,6 +137,13 @@ class _Call:
             if stored and stored["kind"] == "responses" and not self.model:
                 self.is_search = True
                 return targets
+        if not (self.model or payload.text) and payload.can_repeat and _MADE_BY_A_MODEL.fullmatch(self.plain_path):
+            self.is_search = self.only_reads or self.method == "DELETE" or not self.spends
+            return targets if self.is_search else targets[:1]
+        for other in self._other_routes.values():
+            targets = [each for each in targets if any(each.upstream is theirs.upstream for theirs in other.targets)]
+            if not targets:
+                raise Rejection(400, "mixed_routes", "No one upstream serves all of this request's models. Split it.")
         if dialect := _OF_A_DIALECT.get(self.plain_path):
             targets = [each for each in targets if each.upstream.speaks(dialect)]
         return targets if self.model else targets[:1]
@@ -148,8 +173,10 @@ class Passthrough(Driver):
         is_stateless = call.plain_path in _OF_A_DIALECT or _LEAVES_NOTHING.fullmatch(call.plain_path)
         self._is_safe_to_repeat = bool(call.only_reads or is_stateless)
 
-    def start_response(self, attempt: Attempt) -> None:
-        sent = headers.returned(attempt.status, attempt.headers, self.masker, same_body=True)
+    def start_response(self, attempt: Attempt, length: int | None = None) -> None:
+        sent = headers.returned(attempt.status, attempt.headers, self.masker, same_body=length is None)
+        if length is not None:
+            sent.append((b"content-length", b"%d" % length))
         named = dict(sent)
         if b"event-stream" in named.get(b"content-type", b""):
             sent = headers.replaced(sent, b"x-accel-buffering", b"no")
@@ -161,16 +188,16 @@ class Passthrough(Driver):
         model, path = target.model or call.model, call.path
         if call.described_model and model != call.described_model:
             path = f"/models/{quote(model)}"
-        named = model if payload.model else ""
-        if len(payload.text) > IN_A_THREAD_ABOVE:
-            body = await self._exchange.rework(len(payload.text), payload.naming, named)
+        query, names = self._headers.query(call.query), call.names_at(target, payload)
+        if model != call.model and models_in(query)[-1:] == [call.model]:
+            query = _MODEL_IN_QUERY.sub(f"model={quote(model, safe='')}", query)
+        if names and len(payload.text) > IN_A_THREAD_ABOVE:
+            body = await self._exchange.rework(len(payload.text), payload.naming, names)
         else:
-            body = payload.naming(named)
+            body = payload.naming(names)
         sent = target.upstream.headers_for(self._headers_for(record), path)
         framing = self._framing(len(body) if isinstance(body, CompressibleBody) else body.length)
-        head = target.upstream.request_head(
-            call.method.encode(), path, self._headers.query(call.query), model, sent, framing
-        )
+        head = target.upstream.request_head(call.method.encode(), path, query, model, sent, framing)
         outgoing = Outgoing(head, body, is_fresh=not (payload.can_repeat and self._is_safe_to_repeat))
         meter = Meter(payload.fields, counts_images=call.plain_path.startswith("/images/")) if call.spends else None
         if call.method == "POST" and call.plain_path == "/conversations" and self._record.client:

@@ -1,11 +1,15 @@
 """Which headers cross the relay, in each direction."""
 
+import base64
+import binascii
+import contextlib
 import re
 import secrets
 import time
 from collections.abc import Callable
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from operator import itemgetter
 from urllib.parse import unquote_to_bytes
 
@@ -45,6 +49,7 @@ _OF_THE_SERVER = frozenset(
     }
 )
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_SECRET_NAME = re.compile(rb"auth|(?:api|access|admin|subscription)[-_]?key|token(?!s)|secret|passw|credential")
 _SHORTEST_SECRET = 8
 _VALUE = itemgetter(1)
 
@@ -54,13 +59,15 @@ header_line = b"%b: %b\r\n".__mod__
 class ClientHeaders:
     """A client's request headers."""
 
-    __slots__ = ("_all", "_relay_keys", "keys", "named")
+    __slots__ = ("_all", "_is_relay_key", "_relay_keys", "_secrets", "keys", "named")
 
     def __init__(self, headers: Headers) -> None:
         self._all = headers
         self.named = named = dict(headers)
         self.keys = [named[name].rpartition(b" ")[2] for name in KEY_HEADERS if named.get(name)]  # without any scheme
+        self._secrets = [named[name].rpartition(b" ")[2] for name in filter(_names_a_secret, named)]  # those too
         self._relay_keys: list[bytes] = []
+        self._is_relay_key: Callable[[bytes], bool] | None = None
 
     @property
     def traceparent(self) -> bytes | None:
@@ -72,22 +79,22 @@ class ClientHeaders:
         return b"via" in self.named and any(name == b"via" and VIA in value for name, value in self._all)
 
     def masker(self, configured: Masker) -> Masker:
-        return Masker([key.decode("latin-1") for key in self.keys], configured)
+        return Masker([key.decode("latin-1") for key in self._secrets], configured)
 
     def plus(self, name: bytes, value: bytes) -> "ClientHeaders":
         changed = ClientHeaders(replaced(self._all, name, value))
-        changed._relay_keys = self._relay_keys
+        changed._relay_keys, changed._is_relay_key = self._relay_keys, self._is_relay_key
         return changed
 
     def withhold(self, is_relay_key: Callable[[bytes], bool]) -> None:
         """A key of the relay's never leaves it, wherever in the request the client has put it."""
-        self._relay_keys = [key for key in self.keys if is_relay_key(key)]
+        self._relay_keys, self._is_relay_key = [*filter(is_relay_key, self._secrets)], is_relay_key
 
     def own_keys(self) -> Headers:
         """The headers with the client's key for a provider, and its account there."""
         named = self.named
         given = [(name, named[name]) for name in KEY_HEADERS if name in named]
-        own = [pair for pair in given if pair[1].rpartition(b" ")[2] not in self._relay_keys]
+        own = [pair for pair in given if not (self._relay_keys and self._gives_relay_key(pair[1]))]
         return own and own + [(name, named[name]) for name in _OF_THE_ACCOUNT if name in named]
 
     def end_to_end(self, *, translated: bool) -> Headers:
@@ -97,12 +104,29 @@ class ClientHeaders:
         return [pair for pair in headers if not self._quotes_relay_key(pair[1])] if self._relay_keys else headers
 
     def query(self, query: bytes) -> str:
-        if query and self._relay_keys:
-            query = b"&".join(each for each in query.split(b"&") if not self._quotes_relay_key(unquote_to_bytes(each)))
+        if query and (is_relay_key := self._is_relay_key):
+            fields = [(each, unquote_to_bytes(each.partition(b"=")[2])) for each in query.split(b"&")]
+            query = b"&".join(
+                each for each, value in fields if not (self._quotes_relay_key(each) or is_relay_key(value))
+            )
         return query.decode("latin-1")
 
+    def _gives_relay_key(self, value: bytes) -> bool:
+        scheme, _, key = value.rpartition(b" ")
+        if scheme.lower() == b"basic":
+            with contextlib.suppress(binascii.Error):
+                value = base64.b64decode(key)
+        return key in self._relay_keys or self._quotes_relay_key(value)
+
     def _quotes_relay_key(self, value: bytes) -> bool:
+        if b"%" in value:
+            value += b" " + unquote_to_bytes(value)
         return any(key in value for key in self._relay_keys if len(key) >= _SHORTEST_SECRET)
+
+
+@lru_cache(256)
+def _names_a_secret(name: bytes) -> bool:
+    return bool(_SECRET_NAME.search(name))
 
 
 def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:
@@ -114,8 +138,10 @@ def returned(status: int, headers: Headers, masker: Masker, *, same_body: bool =
     dropped = _NOT_RETURNED if same_body else _NOT_RETURNED_WITH_A_NEW_BODY
     dropped = _also_named_in(dict(headers).get(b"connection"), dropped)
     kept = [pair for pair in headers if pair[0] not in dropped]
-    if status >= 300 or masker.is_quoted_in(b" ".join(map(_VALUE, kept)).decode("latin-1")):
+    if status >= 400:
         return [(name, masker.text(value.decode("latin-1")).encode("latin-1")) for name, value in kept]
+    if status >= 300 or masker.is_quoted_in(b" ".join([value for _, value in kept]).decode("latin-1")):
+        return [(name, masker.credentials(value.decode("latin-1")).encode("latin-1")) for name, value in kept]
     return kept
 
 

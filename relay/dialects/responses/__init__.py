@@ -15,6 +15,7 @@ from relay.model.history import Cleaner, Entry, Flaws
 from relay.wire.jsonx import Json, integer, obj, string
 from relay.wire.raw_body import RawBody
 
+_SAID_BY_THE_CLIENT = ("instructions", "tools")  # no diagnostic, and they can be huge
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "computer_use_preview")
 
 
@@ -40,8 +41,11 @@ class Responses(Dialect):
 
     def mended_terminal(self, terminal: Json, mask: Callable[[Any], Any]) -> Json:
         response = obj(terminal.get("response"))
-        mended = mask({**terminal, "type": f"response.{status_of(terminal)}", "response": {**response, "output": []}})
-        return {**mended, "response": {**mended["response"], "output": response.get("output") or []}}
+        said = {key: response[key] for key in _SAID_BY_THE_CLIENT if key in response}
+        unmasked = {**said, "output": response.get("output") or []}
+        rest = response | dict.fromkeys(unmasked)
+        mended = mask({**terminal, "type": f"response.{status_of(terminal)}", "response": rest})
+        return {**mended, "response": mended["response"] | unmasked}
 
     def signed_form(self, part: Part, text: str) -> Json | None:
         return part.final if part.signed else None
