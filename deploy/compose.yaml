@@ -18,6 +18,7 @@ services:
     environment:
       RELAY_ADMIN_KEY: ${RELAY_ADMIN_KEY:?choose a key for the status page}
       RELAY_UPSTREAM: ${RELAY_UPSTREAM:-}
+      TMPDIR: /var/lib/relay  # uploads wait there, since /tmp is memory
       OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
     volumes:
       - ./relay.yaml:/etc/relay/relay.yaml:ro

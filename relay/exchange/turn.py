@@ -29,10 +29,12 @@ _NAMING_STORED = frozenset({"previous_response_id", "conversation"})
 Resume = Callable[[Dialect, Collection[Prefill]], Resumption | None]
 
 
-def read_object(exchange: Exchange, data: bytes) -> RawBody:
+def read_object(exchange: Exchange, data: bytes, lists: Collection[str] = ()) -> RawBody:
+    """`lists` are the members whose elements will be looked at."""
     client = exchange.record.client
     try:
         body = RawBody(data)
+        body.require_sparse(lists)
         exchange.gateway.quotas.inspect(client, body)
         if client and not _NAMING_STORED.isdisjoint(body.members) and body.repeats_a_key():
             raise ValueError("it gives a key twice")  # the provider might read the id whose owner was not checked
@@ -77,7 +79,7 @@ class Turn:
 
     def __init__(self, exchange: Exchange, dialect: Dialect, data: bytes, query: bytes, model: str = "") -> None:
         """`model` is one that the path names."""
-        body, record = read_object(exchange, data), exchange.record
+        body, record = read_object(exchange, data, (dialect.history_key, "tools")), exchange.record
         self.dialect, self.query = dialect, exchange.headers.query(query)
         self.model = jsonx.string(body.get("model"))
         if model and model != self.model:

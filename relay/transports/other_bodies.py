@@ -74,7 +74,7 @@ async def _form(exchange: Exchange, content_type: bytes, source: AsyncIterator[b
 def _held(exchange: Exchange, data: bytes, is_url_encoded: bool, is_json: bool, must_route: bool) -> Payload:
     try:
         if not is_url_encoded:
-            return JsonPayload(read_object(exchange, data))
+            return JsonPayload(read_object(exchange, data, ("requests",)))
         if len(data) > MIB:  # decoding takes up to a hundred times its size
             raise bad_form("it is URL-encoded, and over 1 MiB")
         return UrlEncodedPayload(data)

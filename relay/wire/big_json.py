@@ -16,6 +16,7 @@ _BATCH_BYTES = 2**16
 _BATCH_ELEMENTS = 64
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*+(,)\s*+\{")
 _KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*+[{,]\s*+("(?:[^"\\]|\\.)*+")\s*+:\s*+')
+_SEPARATOR = re.compile(rb"\s*+[\[,]\s*+")
 _STAND_INS = {b"\\ud": b"\\u0", b"\\uD": b"\\u0", b"NaN": b"0.0", b"Infinity": b"11111111"}
 
 
@@ -30,6 +31,15 @@ def joined(parts: Iterable[bytes | memoryview | Verbatim]) -> bytes:
         for piece in slices(part):
             out.write(piece)
     return out.getvalue()
+
+
+def has_more(data: bytes | Verbatim, marks: bytes, most: int) -> bool:
+    """Whether these bytes stand more than `most` times outside the strings."""
+
+    def count(texts: Iterable[bytes]) -> int:
+        return sum(len(text) - len(text.translate(None, marks)) for text in texts)
+
+    return count(map(bytes, slices(data))) > most and count(_outside_strings(data)) > most
 
 
 def members(data: bytes) -> dict[str, Verbatim]:
@@ -57,8 +67,30 @@ def batches(listed: Verbatim) -> Iterator[Verbatim]:
     yield Verbatim(joined((b"[", view[start:]))) if start > 1 else listed
 
 
+def elements(listed: Verbatim) -> list[Verbatim]:
+    """As `jsonx.elements`, which may refuse to parse a large list that only Python's `json` reads."""
+    if len(listed) <= LARGE or jsonx.is_json(data := bytes(listed)):
+        return jsonx.elements(listed)
+    found, at = [], 0
+    for element in jsonx.elements(Verbatim(_with_stand_ins(data))):
+        separator = _SEPARATOR.match(data, at)
+        assert separator is not None
+        at = separator.end() + len(element)
+        found.append(Verbatim(data[separator.end() : at]))
+    return found
+
+
 def dumps(document: Json) -> bytes:
     return joined(_written(document)) if document else b"{}"
+
+
+def _outside_strings(data: bytes | Verbatim) -> Iterator[bytes]:
+    quotes, escape = 0, b""
+    for piece in slices(data):
+        text = (escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
+        parts, escape = text.split(b'"'), b"\\" if text.endswith(b"\\") else b""
+        yield b"".join(parts[quotes % 2 :: 2])
+        quotes += len(parts) - 1
 
 
 def _written(document: Json) -> Iterator[bytes | Verbatim]:

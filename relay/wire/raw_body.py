@@ -16,7 +16,7 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 _decode = msgspec.json.Decoder().decode
 _IN_SLICES_ABOVE = 4 * LARGE
-_BYTES_PER_CONTAINER = 10  # any denser, and even the shapes would take eight times the body's size
+_BYTES_PER_CONTAINER, _BYTES_PER_VALUE = 10, 5  # any denser, and even the shapes would take eight times the size
 
 
 class RawBody:
@@ -26,7 +26,7 @@ class RawBody:
         """Raises ValueError if `data` is not readable JSON, and TypeError if it is not an object."""
         if not data.isascii():
             _require_utf8(data)
-        if len(data) > _IN_SLICES_ABOVE and _containers_in(data) * _BYTES_PER_CONTAINER > len(data):
+        if len(data) > _IN_SLICES_ABOVE and big_json.has_more(data, b"{[", len(data) // _BYTES_PER_CONTAINER):
             raise jsonx.TooDense
         self.data = data
         self.members = big_json.members(data) if len(data) > _IN_SLICES_ABOVE else jsonx.members(data)
@@ -37,9 +37,15 @@ class RawBody:
             return None
         member = self.members[key]
         try:
-            return _decode(member) if len(member) < LARGE else jsonx.loads(bytes(member))
+            return _decode(member) if len(member) < LARGE else _looked_at(member)
         except REFUSED:
-            return jsonx.loads(bytes(member))
+            return _looked_at(member)
+
+    def require_sparse(self, keys: Iterable[str]) -> None:
+        """Raises TooDense, if these lists could not be taken apart cheaply."""
+        for member in filter(None, map(self.members.get, keys)) if len(self.data) > _IN_SLICES_ABOVE else ():
+            if big_json.has_more(member, b"{[,", len(self.data) // _BYTES_PER_VALUE):
+                raise jsonx.TooDense
 
     def exact(self, key: str) -> Any:
         member = self.members.get(key)
@@ -60,11 +66,11 @@ class RawBody:
         return len(set(map(str.casefold, keys))) < len(keys)
 
     def elements(self, key: str) -> list[Verbatim]:
-        return [element for batch in self._batches(key) for element in jsonx.elements(batch)]
+        return [element for batch in self._batches(key) for element in big_json.elements(batch)]
 
     def parsed_elements(self, key: str) -> Iterable[Any]:
         if len(self.members.get(key, b"")) > _IN_SLICES_ABOVE:
-            return (jsonx.loads_exact(each) for batch in self._batches(key) for each in jsonx.elements(batch))
+            return (jsonx.loads_exact(each) for batch in self._batches(key) for each in big_json.elements(batch))
         return value if type(value := self.exact(key)) is list else ()
 
     def shaped(self, key: str, shape: type[Shape]) -> list[Shape]:
@@ -96,6 +102,13 @@ class RawBody:
         return big_json.batches(member) if len(member) > _IN_SLICES_ABOVE else (member,)
 
 
+def _looked_at(member: Verbatim) -> Any:
+    try:
+        return jsonx.loads(bytes(member))
+    except ValueError:  # too dense, or too deep
+        return member
+
+
 @cache
 def _decoder(shape: Any, listed: bool) -> Any:
     return msgspec.json.Decoder(list[shape] if listed else shape)
@@ -107,7 +120,7 @@ def _shaped(listed: Verbatim, shape: type[Shape]) -> list[Shape]:
             return _decoder(shape, True).decode(listed)  # type: ignore[no-any-return]
         except REFUSED:
             pass
-    return [_fitted(element, shape) for element in jsonx.elements(listed)]
+    return [_fitted(element, shape) for element in big_json.elements(listed)]
 
 
 def _fitted(element: Verbatim, shape: type[Shape]) -> Shape:
@@ -118,12 +131,6 @@ def _fitted(element: Verbatim, shape: type[Shape]) -> Shape:
             return msgspec.convert(jsonx.loads(bytes(element)), shape)
     except (*REFUSED, ValueError):
         return shape()
-
-
-def _containers_in(data: bytes) -> int:
-    """Counted in slices, which lets other threads run."""
-    starts = range(0, len(data), LARGE)
-    return sum(data.count(b"{", at, at + LARGE) + data.count(b"[", at, at + LARGE) for at in starts)
 
 
 def _require_utf8(data: bytes) -> None:

@@ -10,6 +10,7 @@ from websockets.protocol import Protocol, Side
 
 from relay.wire.codings import Inflater, zstd
 from relay.wire.fragments import Fragmenter
+from relay.wire.jsonx import TooDense
 from relay.wire.raw_body import RawBody
 
 MIB = 2**20
@@ -26,6 +27,18 @@ def test_a_long_list_keeps_its_elements_whatever_looks_like_their_end(odd, start
     assert json.dumps([json.loads(bytes(each)) for each in body.elements("messages")]) == json.dumps(history)
     edited = body.edited({"model": "other", "messages": body.elements("messages")})
     assert json.dumps(json.loads(edited)) == json.dumps(document | {"model": "other"})
+
+
+def test_only_what_stands_outside_strings_makes_a_body_dense():
+    dense = json.dumps([[[], '"\\']] * 200_000, separators=(",", ":"))
+    RawBody(json.dumps({"messages": [{"content": dense}]}).encode()).require_sparse(["messages"])
+    for messages in (dense, f"[{'0,' * MIB}0]"):
+        with pytest.raises(TooDense):
+            RawBody(f'{{"messages": {messages}}}'.encode()).require_sparse(["messages"])
+
+
+def test_a_dense_member_can_be_looked_at():
+    assert type(RawBody(b'{"prompt": [%b0]}' % (b"0," * MIB)).get("prompt")) is not list
 
 
 @pytest.mark.parametrize(("coding", "compress"), [(b"gzip", gzip.compress), (b"zstd", zstd.compress)])
