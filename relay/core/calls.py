@@ -14,13 +14,17 @@ def is_whole(call: Call) -> bool:
     return call.form != "function" or call.arguments.one_set() is not None
 
 
+def has_begun(call: Call) -> bool:
+    return call.form != "function" or bool(call.arguments.text.strip(" \t\r\n{}"))
+
+
 def cut_by_limit(calls: Sequence[Call], stops: dict[int, Stopped]) -> set[Call]:
     """`stops` has the choices that stopped short. A last call may look whole only because it had hardly begun."""
     cut = set()
     for choice, stop in stops.items():
         own = [call for call in calls if call.choice == choice]
         cut |= {call for call in own if not is_whole(call) or reasons.VOIDS_CALLS in (stop.reason, stop.cause)}
-        if own and (own[-1].doubtful or (own[-1].form == "function" and own[-1].arguments.text.strip(" \n{}") == "")):
+        if own and (own[-1].doubtful or not has_begun(own[-1])):
             cut.add(own[-1])
     return cut
 

@@ -76,6 +76,7 @@ class Join:
             raise SeamMismatch
         match event:
             case Began() if not self._has_begun:
+                self._has_begun = True
                 out.append(event)
             case Stopped():
                 self._stop = event

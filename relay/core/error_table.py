@@ -19,26 +19,28 @@ _NAMES: dict[Meaning, str] = {
         unsupported_image_media_type image_file_not_found""",
     (401, Cause.KEY): "authentication_error invalid_api_key api_key_invalid",
     (402, Cause.CREDIT): "billing_error arrearage",
-    (403, None): "permission_error",
-    (403, Cause.TARGET): "failed_precondition unsupported_country_region_territory",
-    (404, None): "not_found_error",
-    (404, Cause.TARGET): "model_not_found",
+    (403, Cause.TARGET): "permission_error failed_precondition unsupported_country_region_territory",
+    (404, Cause.TARGET): "not_found_error model_not_found",
     (429, None): "rate_limit_exceeded rate_limit_error",
     (429, Cause.CREDIT): """
         insufficient_quota usage_limit_reached credit_balance_exhausted billing_not_active usage_not_included
         api_key_spend_limit_exceeded project_spend_limit_exceeded organization_spend_limit_exceeded
         usage_limit_exceeded organization_usage_limit_exceeded billing_hard_limit_reached""",
     (503, None): "overloaded_error server_is_overloaded",
+    (None, Cause.TARGET): "data_residency_mismatch",
     (None, Cause.PASSING): "slow_down flex_unavailable timeout_error",
 }
 _WORDINGS: dict[Meaning, str] = {
     (402, Cause.CREDIT): r"credit balance is too low|reached \w+ specified (workspace )?API usage limit"
     r"|insufficient (balance|credits)",
-    (401, Cause.KEY): r"pass a valid API key|incorrect API key|API key (not valid|expired)",
+    (401, Cause.KEY): r"pass a valid API key|(incorrect|invalid) API key|API key (not valid|expired)",
     (400, Cause.CONTEXT): r"(prompt|input) is too long|maximum (context|prompt) length|input token count .{0,40}exceeds"
-    r"|(exceeds?|longer than) (the )?(model's |available |maximum )*context (window|length|size|limit)",
-    (403, Cause.TARGET): r"location is not supported|region,? (or territory )?(is )?not supported",
-    (404, Cause.TARGET): r"model .{0,80}(decommissioned|is retired|does not exist)|not a valid model|invalid model",
+    r"|(exceeds?|longer than) (the )?(model's |available |maximum )*context (window|length|size|limit)"
+    r"|context (window|length|size) (is |was |has been )?exceeded|exceeded model token limit|range of input length",
+    (403, Cause.TARGET): r"location is not supported|region,? (or territory )?(is )?not supported"
+    r"|not (available|supported) in your (region|country|location)",
+    (404, Cause.TARGET): r"model .{0,80}(decommissioned|is retired|does not exist|no longer available)"
+    r"|(not a valid|invalid|unknown) model|model( \S+)? (is |was )?not found",
 }
 
 BY_NAME = {name: meaning for meaning, names in _NAMES.items() for name in names.split()}

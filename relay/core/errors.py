@@ -17,6 +17,7 @@ _TYPED = ("error", "response.error")
 _ANSWERS = ("output", "content")
 _READ_CHARS = 2**14  # of a message; what is shown comes from its start
 _NAMED_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+ ?){1,3})", re.I)
+_ERROR_STATUS = re.compile("[45][0-9][0-9]")
 _DURATION = re.compile(r"([\d.]+) ?(ms|mil|[hms])", re.I)
 _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 _TOKEN_COUNT = re.compile(r"\b\d{1,3}(?:,\d{3})+\b|(?<![\w.-])\d{3,10}\b")
@@ -37,6 +38,11 @@ class ProviderError:
     @property
     def is_refusal(self) -> bool:
         return self.code in REFUSALS
+
+    def under(self, status: int | None) -> "ProviderError":
+        """A rate limit under another 4xx is for more than a minute's tokens, so waiting cannot help."""
+        is_too_much = self.status == 429 and status in range(400, 500) and status != 429
+        return replace(self, status=status, cause=self.cause or (Cause.TARGET if is_too_much else None))
 
     def outranks(self, earlier: "ProviderError | None") -> bool:
         return earlier is None or self.typed or not earlier.typed
@@ -67,8 +73,10 @@ def error_in(value: Any, name: bytes = b"") -> ProviderError | None:
     kind = value.get("type")
     if kind in _TYPED or name == b"error" or value.get("object") == "error":
         return read_error(value)
-    if kind:
-        return None
+    if kind and type(kind) is str:  # an event, unless it is the type of an error: events may have such fields too
+        may_be = "code" in value or "detail" in value or "error" in value
+        if not may_be or "." in kind or not (kind.lower().endswith("error") or _stated_status(value)):
+            return None
     if value.get("error"):
         return read_error(value)
     if "x_groq" in value and obj(value["x_groq"]).get("error"):
@@ -103,11 +111,13 @@ def read_error(report: Json) -> ProviderError:
     names = (code, kind, *(each.get("reason") for each in objects(detail.get("details"))), detail.get("status"))
     meanings = [BY_NAME[name] for each in names if (name := string(each).lower()) in BY_NAME]
     meanings += (meaning for pattern, meaning in BY_WORDING if pattern.search(message, 0, MESSAGE_CHARS))
-    if code.lower() not in BY_NAME or meanings[0][0] == 400:  # a vague name gives way to a precise one
-        meanings.sort(key=lambda meaning: meaning[1] is None)
     status, cause = meanings[0] if meanings else (None, None)
-    stated = (place.get(key) for place in (detail, report) for key in ("status", "status_code", "http_status", "code"))
-    return ProviderError(message, code, kind, next(filter(None, map(_error_status, stated)), status), cause, typed)
+    if status == 400:  # providers file nearly anything under this, so a more precise meaning wins
+        status, cause = next((meaning for meaning in meanings if meaning[1]), meanings[0])
+    elif code.lower() not in BY_NAME:
+        cause = next((each for _, each in meanings if each in (Cause.KEY, Cause.CREDIT)), cause)
+    error = ProviderError(message, code, kind, status, cause, typed)
+    return error.under(_stated_status(detail) or _stated_status(report) or status)
 
 
 def http_error(status: int, body: bytes, masker: Masker) -> Verdict:
@@ -122,9 +132,7 @@ def http_error(status: int, body: bytes, masker: Masker) -> Verdict:
     else:
         error = read_error(obj(report) or next(iter(objects(report)), {"message": report}))
     error = replace(error, message=error.message or f"The upstream answered with HTTP {status}.")
-    if error.status == 429 and status < 500 and status != 429:  # more than a minute's tokens: waiting cannot help
-        error = replace(error, cause=error.cause or Cause.TARGET)
-    return (error if error.is_refusal else replace(error, status=status)).verdict(masker)
+    return (error if error.is_refusal else error.under(status)).verdict(masker)
 
 
 def shorten(masker: Masker, message: str) -> str:
@@ -168,6 +176,6 @@ def _name(value: Any) -> str:
     return str(value) if type(value) is int else string(value)
 
 
-def _error_status(value: Any) -> int | None:
-    digits = _name(value)
-    return int(digits) if len(digits) == 3 and digits.isdecimal() and 400 <= int(digits) <= 599 else None
+def _stated_status(fields: Json) -> int | None:
+    names = (_name(fields.get(key)) for key in ("status", "status_code", "http_status", "code"))
+    return next((int(name) for name in names if _ERROR_STATUS.fullmatch(name)), None)

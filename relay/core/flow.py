@@ -8,7 +8,7 @@ from relay.core.sender import Sender
 from relay.core.source import BodySource
 from relay.core.tracker import TOO_LARGE, State, Tracker
 from relay.core.verdict import Cut, Verdict
-from relay.model.answer import Event, Part
+from relay.model.answer import Began, Event, Part
 from relay.wire.codings import TooLarge
 from relay.wire.jsonx import REFUSED
 
@@ -99,8 +99,10 @@ class Flow:
         return out + self._send(tracker.end(cut, detail))
 
     def commit(self) -> bytes:
+        """A call may begin in the very first frame. A client of another dialect still gets its preamble."""
         self.catch_up()
-        return self._send(self.tracker.commit())
+        release, root = self.tracker.commit(), self.tracker.decoder.root
+        return self._send(release or (Release(None, [Began(root)]) if self._filters and root else None))
 
     def abandon(self, verdict: Verdict) -> None:
         self.catch_up()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from relay.core.verdict import LOST, OUR_OWN, Cause, Cut, Failure, Outcome, Verdict
+from relay.core.verdict import LOST, OUR_OWN, OVERTAKEN, Cause, Cut, Failure, Outcome, Verdict
 
 ATTEMPTS = 4  # that may have cost something
 _LONGEST_BACKOFF = 4.0
@@ -107,6 +107,9 @@ def next_attempt(
     if repeats:
         any_named_a_wait = any(each.verdict.retry_after for each in past)
         return min(repeats, key=lambda step: step.wait) if any_named_a_wait else repeats[0]
+    latest = {each.target: each.verdict for each in past}
+    if overtaken := [index for index in usable if latest[index] is OVERTAKEN]:  # it was only slow
+        return NextAttempt(overtaken[0])
     stalled = allowance.resumed_at is not None and last.verdict.reason == Cut.STALL and last.target in usable
     return NextAttempt(last.target) if stalled else None  # there is no other to ask for the rest
 

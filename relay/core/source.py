@@ -41,7 +41,7 @@ class BodySource:
         """One that lacks its blank line counts if it parses. A torn one is dropped."""
         frame = self._framer.rest()
         data = sse.fields(frame)[1]
-        return frame if data is not None and (sse.is_done(data) or jsonx.loads_object(data)) else None
+        return frame if data is not None and (sse.is_done(data) or _read(data)) else None
 
     def document(self) -> bytes | None:
         body, self._start = bytes(self._start), bytearray()
@@ -73,5 +73,14 @@ class BodySource:
 
 
 def _is_error(data: bytearray) -> bool:
-    is_object = data.startswith(b"{") and data.rstrip().endswith(b"}")
-    return is_object and error_in(jsonx.loads_object(bytes(data))) is not None
+    is_closed = data.startswith((b"{", b"[")) and data.rstrip().endswith((b"}", b"]"))
+    return is_closed and error_in(_read(bytes(data))) is not None
+
+
+def _read(data: bytes) -> object:
+    """An object or a list, if that is what it is."""
+    try:
+        value = jsonx.loads(data)
+    except ValueError:
+        return None
+    return value if type(value) in (dict, list) else None

@@ -131,7 +131,7 @@ class Tracker:
     def document(self, body: bytes, cut: Cut, detail: str) -> Release | None:
         """A JSON answer is a stream of one frame. `cut` is how its body ended."""
         try:
-            payload = jsonx.loads(body)
+            payload = jsonx.loads_unrounded(body) if self._rules.needs_terminal else jsonx.loads(body)
         except ValueError:
             return self._cut(*((Cut.MALFORMED, "The body was not JSON.") if cut is Cut.EOF else (cut, detail)))
         self.data_frames, self.last_event = 1, "document"
@@ -186,11 +186,12 @@ class Tracker:
 
     def _on_events(self, frame: bytes, events: list[Event]) -> Release | None:
         of_call = gives_reason = False
-        terminal = None
+        terminal, progress = None, self.progress
         for event in events:
             kind = type(event)
             if kind is answer.Terminal:
                 terminal = event
+                self.progress += 1
             elif kind is not answer.Numbered:
                 of_call |= self._note(event)
                 if kind is Stopped:
@@ -214,7 +215,7 @@ class Tracker:
             return self._settle() if self._is_finished else self._cut(Cut.NO_TERMINAL)
         if not self._is_within_limit():
             return None
-        if events:
+        if self.progress != progress:
             self.awaits_rest = self._is_finished and not self._reasons_are_doubtful
         if not held.committed and not self._rules.whole:
             held.committed = held.free > self._preamble or (self._rules.commit_at_once and bool(events))
@@ -244,7 +245,7 @@ class Tracker:
                 self._note_output(event.part)
             self.progress += bool(event.part and event.native)
             return type(event.part) is Call and (event.runs or not self._rules.stream_calls)
-        self.progress += type(event) is not answer.Section
+        self.progress += type(event) not in (answer.Section, answer.Counted)
         if type(event) is Closed:
             self.has_output |= event.part.signed
             return type(event.part) is Call
@@ -275,7 +276,7 @@ class Tracker:
     def _note_stop(self, stop: Stopped) -> None:
         self.progress += stop.choice not in self._stops
         self._stops[stop.choice] = stop
-        self._reasons_are_doubtful |= not self.has_output
+        self._reasons_are_doubtful |= self.decoder.done_is_terminal and not self.has_output
         if stop.stop in reasons.SHORT:
             self._short_stops[stop.choice] = stop
             if stop.reason in reasons.GATEWAY_CUTS:
@@ -344,8 +345,9 @@ class Tracker:
         for call in self.calls:
             call.finished |= self.decoder.done_is_terminal
         broken = {call for call in self.calls if not (call.withdrawn or calls.is_whole(call))}
-        if broken and not self._short_stops and self._reached_cap():
-            self._short_stops = {call.choice: Stopped(Stop.LIMIT, "length", call.choice) for call in broken}
+        if not self._short_stops and self._reached_cap():
+            cut = broken | {call for call in self.calls[-1:] if not calls.has_begun(call)}
+            self._short_stops = {call.choice: Stopped(Stop.LIMIT, "length", call.choice) for call in cut}
         removed = calls.cut_by_limit(self.calls, self._short_stops)
         if broken - removed:
             self._lose(truncated(Cut.BROKEN_CALL))

@@ -1,6 +1,8 @@
 """A turn that goes over the upstream's own WebSocket. Each message becomes a frame for the same tracker."""
 
 import asyncio
+import contextlib
+from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 from relay.accounting.record import AttemptRecord
 from relay.core.flow import Flow
 from relay.core.limits import MIB
-from relay.core.verdict import Verdict
+from relay.core.verdict import Cause, Verdict
 from relay.exchange.attempt import REDIAL_WITHIN, Outgoing, in_slices
 from relay.exchange.tracked_attempt import TrackedAttempt, TurnOwner
 from relay.exchange.turn import IN_A_THREAD_ABOVE
@@ -21,7 +23,7 @@ from relay.wire.codings import CompressibleBody
 from relay.wire.raw_body import REMOVED, RawBody
 
 _WHOLE_UP_TO = 8 * MIB  # a larger frame would be masked and copied while all streams wait
-_ASK_FOR_A_NEW_SOCKET = ("previous_response_not_found", "websocket_connection_limit_reached")
+_FORGOTTEN, _TOO_OLD = "previous_response_not_found", "websocket_connection_limit_reached"  # a new socket mends both
 
 
 class Increment(NamedTuple):
@@ -71,13 +73,17 @@ class SocketAttempt(TrackedAttempt):
 
     async def _ask(self, connection: ClientConnection, *, reused: bool = False) -> bool:
         """Returns False if an old socket has turned out to be of no use."""
+        assert self.outgoing is not None
+        may_redial = reused and not self.outgoing.is_fresh
+        if reused and not await _drop_late_events(connection):
+            return False
         self.sent_at = monotonic()
         self._start_clocks()
         try:
             await self._send_message(connection)
             first = await connection.recv(decode=False)
             opening = jsonx.loads_object(first)
-            if reused and jsonx.obj(opening.get("error")).get("code") in _ASK_FOR_A_NEW_SOCKET:
+            if reused and jsonx.obj(opening.get("error")).get("code") in (_FORGOTTEN, _TOO_OLD):
                 return False
             self._open(first, opening)
             while self.record.verdict is None and self.status == 200:
@@ -85,7 +91,7 @@ class SocketAttempt(TrackedAttempt):
                 self.on_data(_frame(await connection.recv(decode=False)))
         except ConnectionClosed as closed:
             if not self.status:
-                if reused and monotonic() - self.sent_at <= REDIAL_WITHIN:
+                if may_redial and monotonic() - self.sent_at <= REDIAL_WITHIN:
                     return False
                 self.on_head(200, [])
             self.on_end(b"", isinstance(closed, ConnectionClosedOK))
@@ -131,6 +137,8 @@ class SocketAttempt(TrackedAttempt):
 
     def _conclude(self, verdict: Verdict) -> Verdict:
         verdict = super()._conclude(verdict)
+        if self._socket and (verdict.code == _TOO_OLD or (verdict.code == _FORGOTTEN and self._increment)):
+            verdict = replace(verdict, cause=Cause.PASSING)  # it came behind a preamble, too late to redial
         if (socket := self._socket) is not None:
             socket.is_busy = False
             if verdict.answered:  # unless the client has it as it came, the upstream cannot go on from it
@@ -139,6 +147,17 @@ class SocketAttempt(TrackedAttempt):
             else:
                 socket.close()  # that stops the provider, and no late event can reach the next turn
         return verdict
+
+
+async def _drop_late_events(connection: ClientConnection) -> bool:
+    """What came behind the last turn's terminal is no part of this turn. Returns whether the socket is still open."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(0):
+            with contextlib.suppress(ConnectionClosed):
+                while True:
+                    await connection.recv(decode=False)
+            return False
+    return True
 
 
 def _frame(message: bytes) -> bytes:

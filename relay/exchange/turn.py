@@ -75,7 +75,7 @@ class Written:
 
 
 class Turn:
-    __slots__ = ("_parsed", "_tokens", "body", "dialect", "facts", "model", "query", "route", "streams")
+    __slots__ = ("_parsed", "_tokens", "body", "cut_calls", "dialect", "facts", "model", "query", "route", "streams")
 
     def __init__(self, exchange: Exchange, dialect: Dialect, data: bytes, query: bytes, model: str = "") -> None:
         """`model` is one that the path names."""
@@ -91,7 +91,7 @@ class Turn:
         self.facts: RequestFacts = dialect.facts(body)
         if self.facts.flaws.cut_calls and self.route.policy.repair_history:
             body, record.repaired_calls = self._cleaned(body, Flaws(cut_calls=True))
-        self.body = CompressibleBody(body.data)
+        self.body, self.cut_calls = CompressibleBody(body.data), record.repaired_calls
         self._parsed: RawBody | None = body  # for the first attempt
         self._tokens = prompt_tokens(body.data) if len(data) > _COUNTED_AT_ONCE_ABOVE else 0
 

@@ -116,7 +116,7 @@ class TurnDriver(Driver):
             written = turn.write(target, mends, resume)
         dialect, translated, model = written.dialect, written.translated, target.model or turn.model
         self._sent[index] = (written.asks_for_usage, translated and translated.settings)
-        self._record.repaired_calls += written.removed_calls if not self._picker.past else 0
+        self._record.repaired_calls = max(self._record.repaired_calls, turn.cut_calls + written.removed_calls)
         record.dialect, rules = dialect.name, self._rules(target, written)
         tracker = Tracker(dialect, rules, self.masker)
         if translated is not None:
@@ -250,7 +250,7 @@ class TurnDriver(Driver):
             return None
         shown = self.sender.encoder.shown
         if attempt.flow.has_sent or attempt is self._told:
-            self._call_had_begun = bool(tracker.calls)
+            self._call_had_begun = bool(tracker.calls) or attempt.record.verdict.reason == Cut.BROKEN_CALL
             if any(part.signed for part in shown.texts):
                 self._picker.keep_only(attempt.index)
         if not continuation.can_resume(shown):
@@ -278,9 +278,8 @@ class TurnDriver(Driver):
             return
         own, error = None, client_error(verdict, request_id, turn.dialect, translated=translated)
         if attempt and not translated and self._resumed_at is None:
-            own = attempt.tracker.failed_terminal or (
-                None if self._committed else {"response": attempt.tracker.decoder.root}
-            )
+            unseen: jsonx.Json = {"response": attempt.tracker.decoder.root | {"output": []}}
+            own = attempt.tracker.failed_terminal or (None if self._committed else unseen)
         is_incomplete = self.policy.cut_terminal == "incomplete" and verdict.outcome is Outcome.TRUNCATED
         code = error["code"] if translated and verdict.provider_status else verdict.provider_code
         ending = sender.encoder.failure(error, code, own, verdict.reason if is_incomplete else None)
@@ -310,7 +309,7 @@ class TurnDriver(Driver):
         if attempt is not None and not self.client.started and self.client.takes_done:
             self.client.start_stream(headers.returned(attempt.status, attempt.headers, self.masker))
         is_withholding = self._committed and (self._is_rewritten or (attempt and attempt.tracker.held.frames))
-        no_op = self.sender.encoder.no_op() if is_withholding else None
+        no_op = self.sender.encoder.no_op(attempt.tracker.decoder.root if attempt else {}) if is_withholding else None
         self.client.send_keepalive(no_op and sse.encode(no_op, no_op.get("type", "")))  # type: ignore[arg-type]
 
     def _race_if_slow(self, attempt: TrackedAttempt | None, now: float) -> float:

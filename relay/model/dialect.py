@@ -104,8 +104,8 @@ class Encoder(ABC):
         return lambda text: template % dumps(text)
 
     @abstractmethod
-    def no_op(self) -> Json | None:
-        """A payload that changes nothing, if the client can take one yet."""
+    def no_op(self, held: Json) -> Json | None:
+        """A payload that changes nothing, if the client can take one yet. `held` is a head that it is still to get."""
 
     @abstractmethod
     def failure(self, error: Json, provider_code: str | None, own: Json | None, incomplete: str | None) -> Json:

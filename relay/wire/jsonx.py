@@ -41,6 +41,11 @@ def loads_exact(data: Any) -> Any:
         return _standard(data, _STANDARD_EXACT)
 
 
+def loads_unrounded(data: bytes) -> Any:
+    """As `loads`, for what will be written out again: integers of any size stay as they are."""
+    return _standard(data, _STANDARD) if len(data) <= LARGE else loads(data)
+
+
 def loads_object(data: bytes | str) -> Json:
     """The object in `data`, or an empty one."""
     try:

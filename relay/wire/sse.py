@@ -14,6 +14,7 @@ COMMENT = b": keep-alive\n"  # no blank line after it: that crashes some older S
 
 # "\n\r" waits for one more byte, which may be the LF of a CRLF. So where reads fall changes nothing.
 _BLANK_LINE = re.compile(rb"\n\n|\n\r\n|\n\r(?=[^\n])|\r\r")
+_OPENS_JSON = re.compile(rb"\s*+(?:\{|\[\s*+(?:\{|$))")  # an object, or a list of them
 
 
 class Framer:
@@ -78,7 +79,7 @@ def fields(frame: bytes) -> tuple[bytes, bytes | None]:
             name = value
         elif field == b"error":
             return b"error", value
-        elif field and (stray or line.lstrip().startswith(b"{")):
+        elif field and (stray or _OPENS_JSON.match(line)):
             stray.append(line)
     if stray:
         return BARE, b"\n".join(stray)

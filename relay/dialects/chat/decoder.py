@@ -41,6 +41,7 @@ class ChatDecoder(UsageReader):
         super().note_usage(payload)
         if "x_groq" in payload:
             super().note_usage(obj(payload["x_groq"]))
+            payload["x_groq"] = obj(self.root.get("x_groq")) | obj(payload["x_groq"])  # it comes in two halves
 
     def frame(self, payload: Json, body: str = "delta") -> list[Event]:
         self.note_usage(payload)
@@ -73,8 +74,9 @@ class ChatDecoder(UsageReader):
 
     def _read_choice(self, choice: Json, index: int, body: str, events: list[Event]) -> None:
         delta = choice.get(body)
-        if type(delta) is not dict:
-            delta = {"content": choice.get("text")}
+        if type(delta) is not dict:  # a message behind deltas only restates them
+            whole = None if self._current or self._calls else choice.get("message") or choice.get("delta")
+            delta = obj(whole) or {"content": choice.get("text")}
         keys = [key for key, value in delta.items() if value and key not in _LABELS]
         if len(keys) > 1:
             keys.sort(key=lambda key: _ORDER.get(key, len(_ORDER)))

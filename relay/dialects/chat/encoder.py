@@ -28,6 +28,7 @@ from relay.wire.jsonx import Json, obj
 _FIELDS = {Kind.TEXT: "content", Kind.REASONING: "reasoning_content", Kind.REFUSAL: "refusal"}
 _REASONS = {Stop.FINISHED: "stop", Stop.CALLS: "tool_calls", Stop.LIMIT: "length", Stop.FILTER: "content_filter"}
 _IN_EVERY_CHUNK = ("id", "created", "model", "system_fingerprint", "service_tier")
+_IN_PLACE_OF_CONTENT = frozenset({"tool_calls", "function_call", "refusal", "audio"})
 _NOT_OF_THE_ANSWER = ("choices", "usage", "object", "obfuscation", "p")
 
 
@@ -110,16 +111,25 @@ class ChatEncoder(Encoder):
             ending = {"logprobs": logprobs, "finish_reason": stop and (stop.reason or _REASONS[stop.stop])}
             choices.append({"index": index, **self._body(message), **rest, **ending})
         usage = {"usage": usage} if (usage := self._usage()) else {}
-        return {**self._root(), **self._head(), "object": self._whole_object, "choices": choices, **usage}
+        return {
+            **self._head(),
+            **self._root(),
+            **_identity(shown.head or {}),
+            "object": self._whole_object,
+            "choices": choices,
+            **usage,
+        }
 
-    def no_op(self) -> Json | None:
-        return None if self.shown.head is None else self._chunk(0, {})
+    def no_op(self, held: Json) -> Json | None:
+        head = self.shown.head or held
+        return self._chunk(0, {}) | _identity(head) if head else None
 
     def failure(self, error: Json, provider_code: str | None, own: Json | None, incomplete: str | None) -> Json:
         return {"error": error}
 
     def _body(self, message: Json) -> Json:
-        return {"message": {"role": "assistant", "content": None, **message}}
+        content = None if message.keys() & _IN_PLACE_OF_CONTENT else ""
+        return {"message": {"role": "assistant", "content": content, **message}}
 
     def _greet(self, choice: int) -> Iterator[Json]:
         if choice not in self._details:
@@ -128,8 +138,7 @@ class ChatEncoder(Encoder):
 
     def _head(self) -> Json:
         head = {"id": f"chatcmpl-{self._request_id}", "object": self._chunk_object, "created": self._created}
-        theirs = self.shown.head or {}
-        return {**head, "model": self._model, **{key: theirs[key] for key in _IN_EVERY_CHUNK if key in theirs}}
+        return {**head, "model": self._model, **_identity(self.shown.head or {})}
 
     def _root(self) -> Json:
         native = (self.shown.ended and self.shown.ended.native) or {}
@@ -164,6 +173,10 @@ class CompletionsEncoder(ChatEncoder):
         body = chunk["choices"][0]
         body.update(self._body(body.pop("delta")))
         return chunk
+
+
+def _identity(head: Json) -> Json:
+    return {key: head[key] for key in _IN_EVERY_CHUNK if head.get(key)}
 
 
 def _text_delta(part: Part, text: str) -> Json:

@@ -124,7 +124,8 @@ class MessagesDecoder(UsageReader):
                 part.final[key] = string(part.final.get(key)) + value if type(value) is str else value
         if delta.get("signature"):
             part.signed, part.awaits_signature = True, False
-        return [*events, Detail(part, delta, shows=not isinstance(part, Call))]
+        adds = any(value for key, value in delta.items() if key != "type")
+        return [*events, Detail(part, delta if adds else {}, shows=adds and not isinstance(part, Call))]
 
     def _more(self, part: Part, text: Any) -> list[Event]:
         if isinstance(part, Call):

@@ -56,7 +56,7 @@ class MessagesEncoder(Encoder):
         kept = {key: value for key, value in updates.items() if value is not None or key not in head}
         return {**head, "content": content, **kept}
 
-    def no_op(self) -> Json | None:
+    def no_op(self, held: Json) -> Json | None:
         return {"type": "ping"}
 
     def failure(self, error: Json, provider_code: str | None, own: Json | None, incomplete: str | None) -> Json:

@@ -196,6 +196,7 @@ class ResponsesDecoder(UsageReader):
         part.text_field, part.text_is_whole = string(section.get("type")), False
         if part.text_field == "refusal":
             part.kind = Kind.REFUSAL
+        part.awaits_signature &= part.text_field != "reasoning_text"  # unlike a summary, it can be sent back as it is
         return [Section(part, section), *self._more_text(part, section.get("text") or section.get("refusal"))]
 
     def _more_text(self, part: Part, text: Any) -> list[Event]:

@@ -106,10 +106,13 @@ class ResponsesEncoder(Encoder):
         assert ended is not None
         usage = openai_usage(ended.usage, "input", "output") if ended.report is None else ended.report or None
         native = ended.native or {}
-        response = self._response("completed", **{key: value for key, value in native.items() if key != "status"})
-        if "id" in native and "output" in native:  # the provider's own, which needs nothing made up
-            response = {key: response[key] for key in (*native, *(self.shown.head or ()), "status")}
-        response |= {"output": self.finished_items(), "usage": usage}
+        listed = {id(item): at for at, item in enumerate(objects(native.get("output")))}
+        output = self.finished_items()
+        if all(id(item) in listed for item in output):  # one that was not streamed may belong before those that were
+            output.sort(key=lambda item: listed[id(item)])
+        is_theirs = "id" in native and "output" in native  # which needs nothing made up
+        response = (self.shown.head or {}) if is_theirs else self._response("")
+        response = response | native | {"status": "completed", "output": output, "usage": usage}
         if stop and stop.stop in _SHORT_STOPS:
             details = {"reason": stop.reason or _SHORT_STOPS[stop.stop]}
             response |= {"status": "incomplete", "incomplete_details": details}
@@ -118,7 +121,7 @@ class ResponsesEncoder(Encoder):
     def finished_items(self) -> list[Json]:
         return [self._finished(part) for part in self.shown.texts if part not in self.shown.open]
 
-    def no_op(self) -> Json | None:
+    def no_op(self, held: Json) -> Json | None:
         return None if self.shown.head is None else {"type": "keepalive"}  # it crashes stream helpers any earlier
 
     def failure(self, error: Json, provider_code: str | None, own: Json | None, incomplete: str | None) -> Json:
@@ -168,7 +171,8 @@ class ResponsesEncoder(Encoder):
 
     def _finished(self, part: Part) -> Json:
         if part.final is not None:
-            return part.final
+            is_bare = isinstance(part, Call) and part.form == "function" and not part.final.get("arguments")
+            return part.final | {"arguments": self.shown.text_of(part)} if is_bare else part.final
         item, stop = self._items[part], self.shown.stops.get(0)
         if item.done is not None:
             return item.done
