@@ -88,6 +88,10 @@ def _answer(dialect, data):
     tracked = play(body)
     assert tracked.verdict is not None, "no verdict"
     for cause, other in (("reads", play(*_reads(body, data[1]))), ("quick path", play(body, quick=False))):
+        if other.released != tracked.released and not folds and (whole or client != dialect or other.withheld_calls):
+            # A run of text that was held is written anew as one delta, so only what the frames add up to is the same.
+            ours, theirs = (track(client, each.released, streams=False, quick=False) for each in (tracked, other))
+            other.released = tracked.released if ours.verdict.answered and ours == theirs else other.released
         for name, value in vars(tracked).items():
             assert value == getattr(other, name), f"the {cause} changed the {name}"
     assert tracked.released or not tracked.verdict.answered, "an answer with nothing in it"
