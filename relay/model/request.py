@@ -1,7 +1,11 @@
-"""A request, whatever its dialect. Only one that crosses dialects is ever read into this."""
+"""A request, whatever its dialect. Only one that crosses dialects is ever read into this.
 
-from dataclasses import dataclass, field
+These are structs because a history has hundreds of them, and a struct is made in a third of a dataclass's time.
+"""
+
 from typing import Any, Literal
+
+from msgspec import Struct, field
 
 from relay.wire.jsonx import Json
 
@@ -12,13 +16,11 @@ class Untranslatable(Exception):
     """The answer depends on something that the target's dialect cannot say. The text names the field."""
 
 
-@dataclass(slots=True)
-class Image:
+class Image(Struct, gc=False):
     url: str  # or a data URL
 
 
-@dataclass(slots=True)
-class Document:
+class Document(Struct, gc=False):
     url: str  # or a data URL
     filename: str = ""
 
@@ -26,8 +28,7 @@ class Document:
 Content = str | Image | Document
 
 
-@dataclass(slots=True)
-class PastCall:
+class PastCall(Struct, gc=False):
     id: str
     name: str
     arguments: Any  # JSON text, or the object
@@ -35,15 +36,13 @@ class PastCall:
     signed: Json | None = None  # what its maker wants back with it
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct, gc=False):
     call_id: str
     content: list[Content]
     is_error: bool = False
 
 
-@dataclass(slots=True)
-class Reasoning:
+class Reasoning(Struct, gc=False):
     envelope: str
     native: Json | None = None  # once the envelope has been opened for its maker
 
@@ -51,14 +50,12 @@ class Reasoning:
 Item = Content | PastCall | Result | Reasoning
 
 
-@dataclass(slots=True)
-class Message:
+class Message(Struct, gc=False):
     role: Role
     items: list[Item]
 
 
-@dataclass(slots=True)
-class Tool:
+class Tool(Struct, gc=False):
     name: str
     description: str = ""
     schema: Any = None
@@ -67,16 +64,14 @@ class Tool:
     form: str = "function"  # as the client knows it. Upstream, each is a function
 
 
-@dataclass(slots=True)
-class Format:
+class Format(Struct, gc=False):
     schema: Any = None  # None: any JSON object
     name: str = ""
     strict: bool = False
     description: str = ""
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct, gc=False):
     messages: list[Message] = field(default_factory=list)
     system: list[str] = field(default_factory=list)
     tools: list[Tool] = field(default_factory=list)

@@ -7,7 +7,7 @@ from relay.translation import chat, messages, responses
 from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker
 from relay.translation.mends import Mends
-from relay.translation.tidying import Spelling, tidy
+from relay.translation.tidying import NINE_CHARACTER_IDS, tidy
 from relay.wire import big_json, jsonx
 from relay.wire.jsonx import Json
 from relay.wire.raw_body import RawBody
@@ -34,7 +34,7 @@ def read(dialect: str, body: RawBody) -> Request:
 def write(request: Request, maker: Maker, mends: Mends, *, streams: bool) -> Translated:
     """`maker` is the target. Raises Untranslatable."""
     writer = _WRITERS[maker.dialect]
-    restoration = tidy(request, Spelling(id_length=9) if mends.get("short_ids") else writer.SPELLING, maker, mends)
+    restoration = tidy(request, NINE_CHARACTER_IDS if mends.get("short_ids") else writer.SPELLING, maker, mends)
     taken = [] if mends.get("own_stops") else writer.stops_taken(request.stops)
     request.stops, restoration.stops = taken, [*set(request.stops).difference(taken)]
     if request.limit:

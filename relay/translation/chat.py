@@ -1,8 +1,8 @@
 """Chat requests, read and written."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from relay.dialects.chat.merging import merged
 from relay.model.request import (
@@ -70,7 +70,8 @@ def _read_message(message: Json) -> Message:
         items[:0] = [
             item for each in objects(message["reasoning_details"]) for item in reading.reasoning(each.get("data"))
         ]
-    items += reading.strings(message.get("refusal"))
+    if refusal := message.get("refusal"):
+        items.append(string(refusal))
     for call in objects(message.get("tool_calls")):
         named = obj(call.get("function")) or obj(call.get("custom"))
         arguments = {reading.FREE_FORM_FIELD: named["input"]} if "input" in named else named.get("arguments")
@@ -103,7 +104,7 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         if message.role == "assistant":
             messages.append(_assistant(message.items, mends))
         else:
-            messages += _inputs(message.items, mends)
+            _add_inputs(messages, message.items, mends)
     written: Json = {
         "messages": messages or [{"role": "user", "content": writing.NOTHING_SAID}],
         mends.get("limit_key", "max_tokens"): request.limit,
@@ -150,7 +151,7 @@ def _assistant(items: list[Item], mends: Mends) -> Json:
     return message
 
 
-def _inputs(items: list[Item], mends: Mends) -> Iterator[Json]:
+def _add_inputs(messages: list[Json], items: list[Item], mends: Mends) -> None:
     """A tool message takes only text, so media in results follow them all, as a user's."""
     said: list[Any] = []
     for item in items:
@@ -158,20 +159,17 @@ def _inputs(items: list[Item], mends: Mends) -> Iterator[Json]:
             said.append(item)
             continue
         content = writing.result_content(item)
-        if media := [each for each in content if type(each) is not str]:
-            said += (f"Attached to the result of the call {item.call_id}:", *media)
-        text = "\n".join([each for each in content if type(each) is str])
-        yield {
-            "role": "tool",
-            "tool_call_id": item.call_id,
-            "content": text or ("See the attachment." if media else ""),
-        }
-    if said and type(items[0]) is Result and mends.get("filler_after_results"):
-        yield {"role": "assistant", "content": "Noted."}
-    if all(type(each) is str for each in said):
-        yield from [{"role": "user", "content": "\n\n".join(said)}] if said else []
-    else:
-        yield {"role": "user", "content": [*map(_write_part, said)]}
+        if (text := writing.only_text(content)) is None:
+            said.append(f"Attached to the result of the call {item.call_id}:")
+            said += [each for each in content if type(each) is not str]
+            text = "\n".join([each for each in content if type(each) is str]) or "See the attachment."
+        messages.append({"role": "tool", "tool_call_id": item.call_id, "content": text})
+    if not said:
+        return
+    if type(items[0]) is Result and mends.get("filler_after_results"):
+        messages.append({"role": "assistant", "content": "Noted."})
+    is_text = all(type(each) is str for each in said)
+    messages.append({"role": "user", "content": "\n\n".join(said) if is_text else [*map(_write_part, said)]})
 
 
 def _write_part(content: Content) -> Json:

@@ -1,7 +1,6 @@
 """Anthropic Messages requests, read and written."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
 
 from relay.model.arguments import as_object
 from relay.model.request import (
@@ -24,7 +23,7 @@ from relay.translation.tidying import Spelling
 from relay.wire.jsonx import Json, as_text, integer, obj, objects, string
 from relay.wire.raw_body import RawBody
 
-SPELLING = Spelling(name_length=128, id_length=128, id_pattern=r"[A-Za-z0-9_-]+")
+SPELLING = Spelling(name_length=128, id_pattern="[A-Za-z0-9_-]{1,128}")
 _REFUSED = ("container", "mcp_servers")
 _CANNOT_BE_OFFERED = ("bash", "text_editor", "computer", "browser", "memory")  # only Claude knows their inputs
 _REASONING = ("thinking", "redacted_thinking")
@@ -85,7 +84,7 @@ def _read_block(block: Json) -> list[Item]:
     if kind == "tool_use":
         return [PastCall(string(block.get("id")), string(block.get("name")), block.get("input"))]
     if kind == "tool_result":
-        content = [each for each in reading.content(block.get("content"), _read_block) if isinstance(each, Content)]
+        content = reading.content(block.get("content"), _read_result_block)
         return [Result(string(block.get("tool_use_id")), content, block.get("is_error") is True)]
     if kind in _REASONING:
         return reading.reasoning(block.get("signature"))
@@ -105,6 +104,10 @@ def _read_block(block: Json) -> list[Item]:
     if kind in ("fallback", "mcp_tool_listing"):
         return []
     raise Untranslatable("file_id") if "file_id" in block else reading.unknown("a block", kind)
+
+
+def _read_result_block(block: Json) -> list[Content]:
+    return [each for each in _read_block(block) if isinstance(each, Content)]
 
 
 def _read_media(block: Json, source: Json) -> list[Item]:
@@ -134,7 +137,7 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
     messages: list[Json] = [
         {"role": "assistant" if turn.role == "assistant" else "user", "content": blocks}
         for turn in writing.turns(request.messages)
-        if (blocks := [block for item in turn.items for block in _blocks(item)])
+        if (blocks := _blocks(turn.items))
     ]
     if not messages:  # one is required
         messages, system = [{"role": "user", "content": system or [{"type": "text", "text": writing.NOTHING_SAID}]}], []
@@ -188,26 +191,28 @@ def _tool_choice(request: Request) -> Json | None:
     return choice if request.tool_choice or len(choice) > 1 else None
 
 
-def _blocks(item: Item) -> Iterator[Json]:
-    if isinstance(item, str):
-        yield from [{"type": "text", "text": item}] if item.strip() else []
-    elif isinstance(item, PastCall):
-        given = item.arguments
-        arguments = given if type(given) is dict else as_object("" if given == "null" else writing.arguments_text(item))
-        yield {"type": "tool_use", "id": item.id, "name": item.name, "input": arguments}
-    elif isinstance(item, Result):
-        content: Any = [block for each in item.content for block in _blocks(each)]
-        marks = {"is_error": True} if item.is_error else {}
-        yield {
-            "type": "tool_result",
-            "tool_use_id": item.call_id,
-            "content": content or "Error" * item.is_error,
-            **marks,
-        }
-    elif isinstance(item, Reasoning):
-        yield from [obj(item.native)] if obj(item.native).get("type") in _REASONING else []
-    else:
-        yield {"type": "image" if isinstance(item, Image) else "document", "source": _source(item.url)}
+def _blocks(items: Sequence[Item]) -> list[Json]:
+    blocks: list[Json] = []
+    for item in items:
+        if type(item) is str:
+            if item and not item.isspace():
+                blocks.append({"type": "text", "text": item})
+        elif type(item) is PastCall:
+            given = item.arguments
+            arguments = (
+                given if type(given) is dict else as_object("" if given == "null" else writing.arguments_text(item))
+            )
+            blocks.append({"type": "tool_use", "id": item.id, "name": item.name, "input": arguments})
+        elif type(item) is Result:
+            blocks.append({"type": "tool_result", "tool_use_id": item.call_id, "content": _blocks(item.content) or ""})
+            if item.is_error:
+                blocks[-1]["is_error"] = True
+        elif type(item) is Reasoning:
+            if (native := obj(item.native)).get("type") in _REASONING:
+                blocks.append(native)
+        elif isinstance(item, Image | Document):
+            blocks.append({"type": "image" if type(item) is Image else "document", "source": _source(item.url)})
+    return blocks
 
 
 def _source(url: str) -> Json:

@@ -40,10 +40,10 @@ def entries(body: RawBody, key: str) -> Iterable[Json]:
 def content(given: Any, read_part: Callable[[Json], Iterable[Any]]) -> list[Any]:
     if type(given) is str:
         return [given]
-    if given is None:
-        return []
-    parts = given if type(given) is list else [given]
-    return [each for part in parts for each in (read_part(part) if type(part) is dict else [jsonx.as_text(part)])]
+    items: list[Any] = []
+    for part in given if type(given) is list else () if given is None else (given,):
+        items += read_part(part) if type(part) is dict else [jsonx.as_text(part)]
+    return items
 
 
 def reasoning(signature: Any) -> list[Item]:

@@ -1,6 +1,5 @@
 """Responses requests, read and written."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from relay.model.history import is_envelope
@@ -8,7 +7,6 @@ from relay.model.request import (
     Content,
     Document,
     Image,
-    Item,
     Message,
     PastCall,
     Reasoning,
@@ -23,7 +21,7 @@ from relay.translation.tidying import Spelling
 from relay.wire.jsonx import Json, as_text, obj, objects, string
 from relay.wire.raw_body import RawBody
 
-SPELLING = Spelling(id_length=64)
+SPELLING = Spelling(id_pattern="[!-~]{1,64}")
 _REFUSED = ("previous_response_id", "conversation", "prompt", "background", "top_logprobs")
 _CANNOT_BE_OFFERED = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _PROVIDER_STEPS = (
@@ -141,9 +139,12 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         request.messages, request.system = [Message("system", [*request.system] or [writing.NOTHING_SAID])], []
     if request.format and request.format.schema is None and not _names_json(request.messages[0]):
         request.messages.insert(0, Message("system", [writing.JSON_ONLY]))
+    items: list[Json] = []
+    for message in request.messages:
+        _add_items(items, message)
     written: Json = {
         "instructions": "\n\n".join(request.system) or None,
-        "input": [item for message in request.messages for item in _items(message)],
+        "input": items,
         "max_output_tokens": request.limit and max(request.limit, _FEWEST_TOKENS),
         "temperature": request.temperature,
         "top_p": request.top_p,
@@ -168,43 +169,31 @@ def _names_json(message: Message) -> bool:
     return any(type(item) is str and "json" in item.lower() for item in message.items)
 
 
-def _items(message: Message) -> Iterator[Json]:
-    role = "developer" if message.role == "system" else message.role
-    items = list(message.items)
+def _add_items(written: list[Json], message: Message) -> None:
+    role, items = "developer" if message.role == "system" else message.role, message.items
     while type(items[-1]) is Reasoning:  # it is refused without the item that followed it
         items.pop()
-    parts: list[Json] = []
+    parts: list[Json] = []  # of the last item, if that is a message
     for item in items:
-        if isinstance(item, Content):
+        if type(item) is PastCall:
+            arguments, parts = writing.arguments_text(item), []
+            written.append({"type": "function_call", "call_id": item.id, "name": item.name, "arguments": arguments})
+        elif type(item) is Result:
+            output: Any = writing.only_text(content := writing.result_content(item))
+            if output is None:
+                output = [_write_part(each, "input_text") for each in content]
+            written.append({"type": "function_call_output", "call_id": item.call_id, "output": output})
+        elif isinstance(item, Content):
+            if not parts:
+                written.append({"type": "message", "role": role, "content": parts})
             parts.append(_write_part(item, "output_text" if role == "assistant" else "input_text"))
-            continue
-        if parts:
-            yield {"type": "message", "role": role, "content": parts}
+        elif (
+            type(item) is Reasoning
+            and (native := obj(item.native)).get("type") == "reasoning"
+            and native.get("encrypted_content")
+        ):
+            written.append({"summary": [], **{key: value for key, value in native.items() if key != "status"}})
             parts = []
-        yield from _other_item(item)
-    if parts:
-        yield {"type": "message", "role": role, "content": parts}
-
-
-def _other_item(item: Item) -> Iterator[Json]:
-    if isinstance(item, PastCall):
-        yield {
-            "type": "function_call",
-            "call_id": item.id,
-            "name": item.name,
-            "arguments": writing.arguments_text(item),
-        }
-    elif isinstance(item, Result):
-        content: list[Any] = writing.result_content(item)
-        is_text = all(type(each) is str for each in content)
-        output = "\n".join(content) if is_text else [_write_part(each, "input_text") for each in content]
-        yield {"type": "function_call_output", "call_id": item.call_id, "output": output}
-    elif (
-        isinstance(item, Reasoning)
-        and (native := obj(item.native)).get("type") == "reasoning"
-        and native.get("encrypted_content")
-    ):
-        yield {"summary": [], **{key: value for key, value in native.items() if key != "status"}}
 
 
 def _write_part(content: Content, text_type: str) -> Json:

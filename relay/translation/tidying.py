@@ -1,13 +1,16 @@
 """Puts a request in the order and spelling that the strictest provider takes.
 
-It is a pure function of the history, and looks only backwards, so a later turn only appends to what was sent before.
+It is a pure function of the history, so a later turn only appends to what was sent before. The one exception is a
+result that comes turns after its call: it takes the place of its stand-in.
 """
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from relay.model.request import Item, Message, PastCall, Reasoning, Request, Result, Tool, Untranslatable
+from msgspec.structs import replace
+
+from relay.model.request import Item, Message, PastCall, Reasoning, Request, Result, Role, Tool, Untranslatable
 from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker, unseal
 from relay.translation.mends import Mends
@@ -20,8 +23,11 @@ _NO_RESULT = "The call has no result."
 @dataclass(frozen=True)
 class Spelling:
     name_length: int = 64
-    id_length: int = 40
-    id_pattern: str = r"[!-~]+"
+    id_pattern: str = r"[!-~]{1,40}"
+    made_up_id: str = "call_{:.24}"  # of a hash
+
+
+NINE_CHARACTER_IDS = Spelling(id_pattern="[A-Za-z0-9]{9}", made_up_id="{:.9}")
 
 
 def tidy(request: Request, spelling: Spelling, maker: Maker, mends: Mends) -> Restoration:
@@ -31,14 +37,14 @@ def tidy(request: Request, spelling: Spelling, maker: Maker, mends: Mends) -> Re
     restoration = Restoration()
     names = _name_tools(request, spelling.name_length, restoration.tools)
     history = _History(spelling, names, None if mends.get("signatures") else maker, restoration)
-    for message in request.messages:
-        if message.role == "system" and not history.messages and all(type(item) is str for item in message.items):
-            request.system += message.items  # type: ignore[arg-type]
-        else:
-            history.add(message)
+    history.add(request.messages)
     history.answer_open_calls()
-    request.system = [text for text in request.system if text.strip()]
-    request.messages = [message for message in history.messages if not _says_nothing(message)]
+    request.system = [text for text in request.system if text.strip()] + history.system
+    request.messages = [  # providers refuse reasoning without the item that followed it
+        message
+        for message in history.messages
+        if type(message.items[-1]) is not Reasoning or not all(type(item) is Reasoning for item in message.items)
+    ]
     return restoration
 
 
@@ -67,29 +73,34 @@ class _History:
     ) -> None:
         self._spelling, self._names, self._maker, self._restoration = spelling, names, maker, restoration
         self._stand_ins: dict[str, Result] = {}  # for results that had not come when the assistant went on
-        self._is_valid_id = re.compile(spelling.id_pattern if spelling.id_length > 9 else "[A-Za-z0-9]{9}").fullmatch
+        self._is_valid_id = re.compile(spelling.id_pattern).fullmatch
         self._ids: set[str] = set()  # as they are sent
         self._repeats: dict[str, int] = {}
         self._open: dict[str, list[str]] = {}  # calls without a result: the ids that each of the client's was sent as
         self._results: Message | None = None  # the message that they go in
         self._result_count = 0
         self._signed: dict[str, dict[str, object]] = {}
+        self._role = ""  # of the last message
+        self.system: list[str] = []
         self.messages: list[Message] = []
 
-    def add(self, message: Message) -> None:
-        role = message.role
-        for item in message.items:
-            kind = type(item)
-            if kind is Result:
-                self._add_result(item)  # type: ignore[arg-type]
-            elif kind is PastCall:
-                self._add_call(item)  # type: ignore[arg-type]
-            elif isinstance(item, Reasoning):
-                self._add_reasoning(item)
-            elif not isinstance(item, str):
-                self._append("user", item)  # no dialect takes media from the assistant
-            elif item.strip():
-                self._append(role, item)
+    def add(self, messages: list[Message]) -> None:
+        for message in messages:
+            for item in message.items:
+                if type(item) is PastCall:
+                    self._add_call(item)
+                elif type(item) is Result:
+                    self._add_result(item)
+                elif type(item) is Reasoning:
+                    self._add_reasoning(item)
+                elif type(item) is not str:
+                    self._append("user", item)  # no dialect takes media from the assistant
+                elif not item or item.isspace():
+                    continue
+                elif message.role == "system" and not self.messages:
+                    self.system.append(item)
+                else:
+                    self._append(message.role, item)
 
     def answer_open_calls(self) -> None:
         for call_id, sent_as in list(self._open.items()):
@@ -97,51 +108,49 @@ class _History:
                 self._stand_ins[call_id] = Result(call_id, [_NO_RESULT], is_error=True)
                 self._add_result(self._stand_ins[call_id])
 
-    def _append(self, role: str, item: Item) -> None:
-        messages = self.messages
-        if not messages or messages[-1].role != role:
+    def _append(self, role: Role, item: Item) -> None:
+        if role != self._role:
             if role == "assistant":
-                self.answer_open_calls()
+                if self._open:
+                    self.answer_open_calls()
                 self._results = None
             elif self._open and self._results is None:
                 self._begin_results()
-            if not messages or messages[-1].role != role:
-                messages.append(Message(role, []))  # type: ignore[arg-type]
-        messages[-1].items.append(item)
+        if role == self._role:
+            self.messages[-1].items.append(item)
+        else:
+            self._role = role
+            self.messages.append(Message(role, [item]))
 
     def _begin_results(self) -> Message:
-        self._results, self._result_count = Message("user", []), 0
+        self._results, self._result_count, self._role = Message("user", []), 0, "user"
         self.messages.append(self._results)
         return self._results
 
     def _add_call(self, call: PastCall) -> None:
-        given = sent_as = call.id
+        given, named = call.id, (call.namespace, call.name)
         self._restoration.used_ids.add(given)
-        while sent_as in self._ids or len(sent_as) > self._spelling.id_length or not self._is_valid_id(sent_as):
+        while call.id in self._ids or not self._is_valid_id(call.id):
             self._repeats[given] = repeat = self._repeats.get(given, 0) + 1
-            digest = _hash(f"{given}\n{repeat}")
-            sent_as = f"call_{digest[:24]}" if self._spelling.id_length > 9 else digest[:9]
-        self._ids.add(sent_as)
-        if (named := (call.namespace, call.name)) not in self._names:
-            self._names[named] = _name(*named, self._spelling.name_length)
-        call.id, call.name = sent_as, self._names[named]
-        call.signed = self._signed.pop(given, None)
+            call.id = self._spelling.made_up_id.format(_hash(f"{given}\n{repeat}"))
+        self._ids.add(call.id)
+        call.name = self._names.get(named) or self._names.setdefault(named, _name(*named, self._spelling.name_length))
+        if self._signed:
+            call.signed = self._signed.pop(given, None)
         self._append("assistant", call)
-        self._open.setdefault(given, []).append(sent_as)
+        self._open.setdefault(given, []).append(call.id)
 
     def _add_result(self, result: Result) -> None:
-        waiting = self._open.get(result.call_id)
-        if waiting is None and (stand_in := self._stand_ins.pop(result.call_id, None)):
+        if waiting := self._open.get(result.call_id):
+            if len(waiting) == 1:
+                del self._open[result.call_id]
+            result.call_id = waiting.pop(0)
+            (self._results or self._begin_results()).items.insert(self._result_count, result)
+            self._result_count += 1
+        elif stand_in := self._stand_ins.pop(result.call_id, None):
             stand_in.content, stand_in.is_error = result.content, result.is_error
-            return
-        if waiting is None:  # its call is gone, so the model can only be told of it
-            self.add(Message("user", [f"The result of the call {result.call_id}:", *result.content]))
-            return
-        if len(waiting) == 1:
-            del self._open[result.call_id]
-        result.call_id = waiting.pop(0)
-        (self._results or self._begin_results()).items.insert(self._result_count, result)
-        self._result_count += 1
+        else:  # its call is gone, so the model can only be told of it
+            self.add([Message("user", [f"The result of the call {result.call_id}:", *result.content])])
 
     def _add_reasoning(self, reasoning: Reasoning) -> None:
         if self._maker and (opened := unseal(reasoning.envelope, self._maker)):
@@ -150,11 +159,6 @@ class _History:
                 self._signed[call_id] = opened[0]
             else:
                 self._append("assistant", reasoning)
-
-
-def _says_nothing(message: Message) -> bool:
-    """Providers refuse reasoning without the item that followed it."""
-    return all(type(item) is Reasoning for item in message.items)
 
 
 def _name(namespace: str, name: str, longest: int) -> str:

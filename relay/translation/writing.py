@@ -1,7 +1,7 @@
 """What the writers of requests share."""
 
 import re
-from collections.abc import Iterator
+from typing import Any
 
 from relay.model.request import Content, Document, Format, Message, PastCall, Request, Result, Tool
 from relay.wire.jsonx import Json, as_text, obj
@@ -10,18 +10,17 @@ JSON_ONLY = "Answer with one JSON object, and nothing else."
 NOTHING_SAID = "."  # providers demand one message
 
 
-def turns(messages: list[Message]) -> Iterator[Message]:
+def turns(messages: list[Message]) -> list[Message]:
     """For a dialect that takes system text only at the start. Later, it stays in place as a user's."""
-    turn: Message | None = None
+    joined: list[Message] = []
+    was_assistant = None
     for message in messages:
-        if turn is not None and (turn.role == "assistant") == (message.role == "assistant"):
-            turn.items += message.items
-            continue
-        if turn is not None:
-            yield turn
-        turn = message
-    if turn is not None:
-        yield turn
+        if (is_assistant := message.role == "assistant") is was_assistant:
+            joined[-1].items += message.items
+        else:
+            joined.append(message)
+        was_assistant = is_assistant
+    return joined
 
 
 def arguments_text(call: PastCall) -> str:
@@ -34,6 +33,14 @@ def result_content(result: Result) -> list[Content]:
         return result.content
     first, *rest = result.content or [""]
     return [f"Error: {first}", *rest] if type(first) is str else ["Error: ", first, *rest]
+
+
+def only_text(content: list[Any]) -> str | None:
+    """None if there are media in it."""
+    try:
+        return "\n".join(content)
+    except TypeError:
+        return None
 
 
 def object_schema(tool: Tool) -> Json:
