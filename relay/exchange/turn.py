@@ -62,6 +62,14 @@ def route_of(exchange: Exchange, model: str) -> Route:
     return route
 
 
+def cleaned(dialect: Dialect, body: RawBody, unwanted: Flaws) -> tuple[RawBody, int]:
+    """Also returns how many calls were removed."""
+    key, cleaner = dialect.history_key, Cleaner(unwanted)
+    entries = (Entry(raw, jsonx.obj(jsonx.loads_exact(raw))) for raw in body.elements(key))
+    history = dialect.cleaned(entries, cleaner)
+    return RawBody(body.edited({key: history})) if history else body, cleaner.removed_calls
+
+
 @dataclass(slots=True)
 class Written:
     """A request as one target gets it."""
@@ -90,7 +98,7 @@ class Turn:
         self.route = route_of(exchange, self.model)
         self.facts: RequestFacts = dialect.facts(body)
         if self.facts.flaws.cut_calls and self.route.policy.repair_history:
-            body, record.repaired_calls = self._cleaned(body, Flaws(cut_calls=True))
+            body, record.repaired_calls = cleaned(dialect, body, Flaws(cut_calls=True))
         self.body, self.cut_calls = CompressibleBody(body.data), record.repaired_calls
         self._parsed: RawBody | None = body  # for the first attempt
         self._tokens = prompt_tokens(body.data) if len(data) > _COUNTED_AT_ONCE_ABOVE else 0
@@ -105,7 +113,7 @@ class Turn:
         is_native = upstream.speaks(self.dialect.name)
         unwanted = Flaws(False, "wrong_calls" in mends, is_native and self.facts.flaws.envelopes, "signatures" in mends)
         if unwanted.wrong_calls or unwanted.envelopes or unwanted.signatures:
-            body, removed = self._cleaned(body, unwanted)
+            body, removed = cleaned(self.dialect, body, unwanted)
         streams = self.streams or upstream.settings.stream_only
         written = Written(self.dialect, self.body, streams, removed_calls=removed)
         changes: Json = {}
@@ -154,9 +162,3 @@ class Turn:
             raise Rejection(400, "untranslatable", f"{message} {refused}.") from None
         except (ValueError, RecursionError):
             raise Rejection(400, "invalid_json", "The request is too dense or too deep to translate.") from None
-
-    def _cleaned(self, body: RawBody, unwanted: Flaws) -> tuple[RawBody, int]:
-        key, cleaner = self.dialect.history_key, Cleaner(unwanted)
-        entries = (Entry(raw, jsonx.obj(jsonx.loads_exact(raw))) for raw in body.elements(key))
-        history = self.dialect.cleaned(entries, cleaner)
-        return RawBody(body.edited({key: history})) if history else body, cleaner.removed_calls

@@ -12,7 +12,7 @@ from relay.core.flow import Filter, Flow
 from relay.core.recovery import NextAttempt, RetryScope, retry_scope
 from relay.core.sender import Sender
 from relay.core.tracker import Rules, Tracker
-from relay.core.verdict import CANCELLED, INTERRUPTED, OVERTAKEN, Cut, Outcome, Verdict
+from relay.core.verdict import CANCELLED, INTERRUPTED, OVERTAKEN, Cause, Cut, Outcome, Verdict
 from relay.evidence.capture import Recording
 from relay.exchange.attempt import Attempt, Outgoing
 from relay.exchange.driver import Driver, Exchange
@@ -24,7 +24,7 @@ from relay.model.dialect import Dialect, Prefill, Resumption
 from relay.model.usage import Usage
 from relay.translation.answers import AnswerTranslator
 from relay.translation.envelope import Maker
-from relay.translation.mends import FOR_ONE_REQUEST, Mends, mend_for_any, mend_for_translated
+from relay.translation.mends import FOR_ONE_REQUEST, Mends, mend_for_any, mend_for_overflow, mend_for_translated
 from relay.upstream import headers
 from relay.upstream.routing import Target
 from relay.wire import jsonx, sse
@@ -194,12 +194,14 @@ class TurnDriver(Driver):
             or attempt.record is self._committed
         ):
             return False
+        asked_for_usage, settings = self._sent[attempt.index]
+        if settings and verdict.cause is Cause.CONTEXT:
+            return self._try(attempt.index, mend_for_overflow(verdict.message, settings))
         if retry_scope(verdict) is not RetryScope.STOP or verdict.reason != "upstream_error":
             return False
-        asked_for_usage, settings = self._sent[attempt.index]
         body = (attempt.http_error and attempt.http_error.body) or b"{}"
         param = jsonx.string(jsonx.obj(jsonx.loads_object(body).get("error")).get("param"))[:256]
-        words, tried = f"{verdict.message} {verdict.code} {param}", self._mends.setdefault(attempt.index, {})
+        words, tried = f"{verdict.message} {verdict.code} {param}", self._mends.get(attempt.index, {})
         mend = mend_for_translated(words, settings, tried, has_signatures=flaws.envelopes) if settings else {}
         mend = mend or mend_for_any(
             words,
@@ -209,6 +211,10 @@ class TurnDriver(Driver):
         )
         if self._was_prefilled and not mend:  # some models refuse one, or refuse it beside tools
             mend = {"prefill": False}
+        return self._try(attempt.index, mend)
+
+    def _try(self, index: int, mend: Mends) -> bool:
+        tried = self._mends.setdefault(index, {})
         is_new = not mend.keys() <= tried.keys()
         tried |= mend if is_new else {}
         return is_new

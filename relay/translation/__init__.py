@@ -6,7 +6,7 @@ from relay.model.request import Request, Untranslatable
 from relay.translation import chat, messages, responses
 from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker
-from relay.translation.mends import Mends
+from relay.translation.mends import Mends, mended_limit
 from relay.translation.tidying import NINE_CHARACTER_IDS, tidy
 from relay.wire import big_json, jsonx
 from relay.wire.jsonx import Json
@@ -14,12 +14,14 @@ from relay.wire.raw_body import RawBody
 
 _LONG_HISTORY = 2048
 _READERS = {"chat": chat.read, "responses": responses.read, "messages": messages.read}
+_MOST_STOP_CHARS = 2048  # that the relay looks for in every delta
+_BULKY = ("system", "instructions", "messages", "input", "tools")
 _WRITERS = {"chat": chat, "responses": responses, "messages": messages}
 
 
 class Translated(NamedTuple):
     body: bytes
-    settings: Json  # its members other than the history and the tools
+    settings: Json  # its members other than the prompt and the tools
     restoration: Restoration
 
 
@@ -37,10 +39,11 @@ def write(request: Request, maker: Maker, mends: Mends, *, streams: bool) -> Tra
     restoration = tidy(request, NINE_CHARACTER_IDS if mends.get("short_ids") else writer.SPELLING, maker, mends)
     taken = [] if mends.get("own_stops") else writer.stops_taken(request.stops)
     request.stops, restoration.stops = taken, [*set(request.stops).difference(taken)]
-    if request.limit:
-        request.limit = min(request.limit, mends.get("limit", request.limit))
+    if sum(map(len, restoration.stops)) > _MOST_STOP_CHARS:
+        raise Untranslatable(f"stop sequences of more than {_MOST_STOP_CHARS} characters")
+    request.limit = request.limit and mended_limit(request.limit, mends)
     written = {"model": maker.model, **writer.write(request, mends, streams), "stream": streams or None}
     written = {key: value for key, value in written.items() if value is not None and mends.get(key) != "drop"}
-    settings = {key: value for key, value in written.items() if key not in ("messages", "input", "tools")}
+    settings = {key: value for key, value in written.items() if key not in _BULKY}
     dumps = big_json.dumps if len(request.messages) > _LONG_HISTORY else jsonx.dumps
     return Translated(dumps(written), settings, restoration)

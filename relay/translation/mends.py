@@ -8,7 +8,7 @@ from relay.wire.jsonx import Json, integer, obj, string
 
 Mends = dict[str, Any]
 
-FOR_ONE_REQUEST = frozenset({"signatures", "wrong_calls", "no_thinking", "prefill"})  # others are remembered
+FOR_ONE_REQUEST = frozenset({"signatures", "wrong_calls", "no_thinking", "room", "prefill"})  # others are remembered
 
 _LIMIT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NAMES_A_LIMIT = re.compile(r"max_?(completion_?|output_?|new_?)?tokens|(completion|output) tokens", re.I)
@@ -16,6 +16,9 @@ _HIGHEST = re.compile(
     r"(?:at most|less than or equal to|<=|\[1,|between 1 and|maximum value(?: of| is)?) ?`?(\d{1,9})"
     r"|> (\d{1,9}), which is|to (\d{1,9}) \(exclusive"
 )
+_WINDOW = re.compile(r"(?:maximum context length is|context limit: \d+ \+ \d+ >) (\d{1,9})")
+_INPUT = re.compile(r"\b(\d{1,9})(?: in the messages| input tokens| of text input| \+ \d+ >)")
+_LEAST_ROOM = 4096  # tokens. With any less, an agent does better to compact
 _THOUSANDS = re.compile(r"(?<=\d)(?<!\[1),(?=\d{3}\b)")
 _BAD_SIGNATURE = re.compile(
     r"(invalid|corrupted).{0,12}signature|signature.{0,40}(invalid|not valid)|invalid_encrypted"
@@ -56,6 +59,17 @@ def mend_for_translated(words: str, sent: Json, tried: Mends, *, has_signatures:
     return next(({key: value} for key, value in _named_in(words, sent) if key not in tried), {})
 
 
+def mend_for_overflow(words: str, sent: Json) -> Mends:
+    """Some servers refuse a request whose input fits, because its limit does not fit behind that."""
+    window, used = _WINDOW.search(words), _INPUT.search(words)
+    room = int(window[1]) - int(used[1]) if window and used else 0
+    return {"room": room} if _LEAST_ROOM <= room < _limit_in(sent) else {}
+
+
+def mended_limit(limit: int, mends: Mends) -> int:
+    return int(min(limit, mends.get("limit", limit), mends.get("room", limit)))
+
+
 def mended_effort(effort: str, mends: Mends) -> str:
     """A model that refuses one effort may take another."""
     if effort in _ABOVE_HIGH and f"effort {effort}" in mends:
@@ -63,12 +77,15 @@ def mended_effort(effort: str, mends: Mends) -> str:
     return "" if "effort" in mends or f"effort {effort}" in mends else effort
 
 
+def _limit_in(sent: Json) -> int:
+    return next(filter(None, (integer(sent.get(key)) for key in _LIMIT_KEYS)), 0)
+
+
 def _named_in(words: str, sent: Json) -> Iterator[tuple[str, Any]]:
     """The likeliest first."""
-    limit = next(filter(None, (integer(sent.get(key)) for key in _LIMIT_KEYS)), 0)
     if _NAMES_A_LIMIT.search(words) and (found := _HIGHEST.search(_THOUSANDS.sub("", words))):
         highest = int(found[1] or found[2] or int(found[3]) - 1)
-        if 0 < highest < limit:
+        if 0 < highest < _limit_in(sent):
             yield "limit", highest
     if "max_tokens" in sent and "max_completion_tokens" in words:
         yield "limit_key", "max_completion_tokens"
@@ -79,7 +96,9 @@ def _named_in(words: str, sent: Json) -> Iterator[tuple[str, Any]]:
         yield "thinking_budget", True
     if "summary" in obj(sent.get("reasoning")) and "summar" in words:
         yield "summary", False
-    if "include" in sent and re.search(r"\binclude\b|encrypted content is not supported", words, re.I):
+    if "include" in sent and re.search(
+        r"(?<!values )\binclude\b|encrypted.content\W{1,2}is not supported", words, re.I
+    ):
         yield "include", "drop"
     yield from _of_reasoning(words, sent)
     if re.search(r"(length of|must be) 9\b|\b(nine|9) (letters|char|alpha)", words) and re.search(

@@ -17,7 +17,7 @@ from relay.model.request import (
     Untranslatable,
 )
 from relay.translation import reading, writing
-from relay.translation.mends import Mends, mended_effort
+from relay.translation.mends import Mends, mended_effort, mended_limit
 from relay.translation.schemas import without_root_unions
 from relay.translation.tidying import Spelling
 from relay.wire.jsonx import Json, as_text, integer, obj, objects, string
@@ -147,7 +147,7 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
     for marked in (system, last):
         if marked and marked[-1]["type"] not in _REASONING:
             marked[-1] = {**marked[-1], **_CACHE}
-    limit = request.limit or min(_DEFAULT_LIMIT, mends.get("limit", _DEFAULT_LIMIT))
+    limit = mended_limit(request.limit or _DEFAULT_LIMIT, mends)
     written: Json = {"system": system or None, "messages": messages, "max_tokens": limit}
     thinking = _thinking(request, mends, limit, config)
     if thinking is None and request.temperature is not None:
@@ -198,10 +198,9 @@ def _blocks(items: Sequence[Item]) -> list[Json]:
             if item and not item.isspace():
                 blocks.append({"type": "text", "text": item})
         elif type(item) is PastCall:
-            given = item.arguments
-            arguments = (
-                given if type(given) is dict else as_object("" if given == "null" else writing.arguments_text(item))
-            )
+            arguments = item.arguments
+            if type(arguments) is not dict:
+                arguments = {} if arguments == "null" else as_object(writing.arguments_text(item))
             blocks.append({"type": "tool_use", "id": item.id, "name": item.name, "input": arguments})
         elif type(item) is Result:
             blocks.append({"type": "tool_result", "tool_use_id": item.call_id, "content": _blocks(item.content) or ""})

@@ -130,8 +130,12 @@ def read_tool_choice(request: Request, given: Any) -> None:
     elif kind == "allowed_tools":
         allowed = jsonx.objects(inner.get("tools"))
         names = {string((obj(each.get(string(each.get("type")))) or each).get("name")) for each in allowed}
-        request.tools = [tool for tool in request.tools if names & {tool.name, tool.namespace or tool.name}]
+        tools = [tool for tool in request.tools if names & {tool.name, tool.namespace or tool.name}]
         request.tool_choice = string(inner.get("mode"))
+        if request.tool_choice == "required" and len(tools) == 1:  # the list stays, and with it the prompt cache
+            request.forced_tool = tools[0]
+        else:
+            request.tools = tools
     elif kind in ("auto", "none", "required"):
         request.tool_choice = kind
     else:

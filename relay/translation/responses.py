@@ -187,13 +187,13 @@ def _add_items(written: list[Json], message: Message) -> None:
             if not parts:
                 written.append({"type": "message", "role": role, "content": parts})
             parts.append(_write_part(item, "output_text" if role == "assistant" else "input_text"))
-        elif (
-            type(item) is Reasoning
-            and (native := obj(item.native)).get("type") == "reasoning"
-            and native.get("encrypted_content")
-        ):
+        elif type(item) is Reasoning and _is_sealed(native := obj(item.native)):
             written.append({"summary": [], **{key: value for key, value in native.items() if key != "status"}})
             parts = []
+
+
+def _is_sealed(native: Json) -> bool:
+    return native.get("type") == "reasoning" and bool(native.get("encrypted_content"))
 
 
 def _write_part(content: Content, text_type: str) -> Json:

@@ -14,9 +14,10 @@ from relay.exchange.attempt import Attempt, Outgoing
 from relay.exchange.copying_attempt import CopyingAttempt, Meter
 from relay.exchange.driver import Driver, Exchange
 from relay.exchange.failures import error_response
-from relay.exchange.turn import IN_A_THREAD_ABOVE, models_in, route_of
+from relay.exchange.turn import IN_A_THREAD_ABOVE, cleaned, models_in, route_of
 from relay.gateway import Gateway
 from relay.model.dialect import Dialect
+from relay.model.history import ENVELOPE_PREFIX, Flaws
 from relay.model.usage import prompt_tokens
 from relay.transports.handling import handle_request
 from relay.transports.http_client import HttpClient
@@ -27,6 +28,7 @@ from relay.upstream.headers import ClientHeaders
 from relay.upstream.routing import Route, Target
 from relay.wire import jsonx
 from relay.wire.codings import CompressibleBody
+from relay.wire.raw_body import RawBody
 
 _STORED = re.compile(  # an id may hold slashes, and a server may ignore case and whatever follows a ; or a space
     r"/(?P<kind>responses|conversations)/(?!compact$|input_tokens$)\s*"
@@ -110,6 +112,8 @@ class _Call:
             model = self.model if is_certain or not self.spends else None
             tokens = await _tokens_in(exchange, payload) if is_restricted else 0
             await gateway.admit_client(exchange.record, model, targets, input_tokens=tokens, spends=self.spends)
+            if payload.model and (name := _OF_A_DIALECT.get(self.plain_path)):
+                payload.text = await exchange.rework(len(payload.text), _without_envelopes, name, payload.text)
             if not targets:
                 return await self._answer_locally(payload)
             self.client.drop_if_idle_for(route.policy.idle_timeout)
@@ -163,6 +167,16 @@ async def _tokens_in(exchange: Exchange, payload: Payload) -> int:
     return (
         await exchange.rework(len(text), prompt_tokens, text) if len(text) > IN_A_THREAD_ABOVE else prompt_tokens(text)
     )
+
+
+def _without_envelopes(dialect: str, text: CompressibleBody) -> CompressibleBody:
+    """Reasoning that another dialect's provider made is for that one alone."""
+    if ENVELOPE_PREFIX.encode() not in (data := bytes(text)):
+        return text
+    try:
+        return CompressibleBody(cleaned(dialects.BY_NAME[dialect], RawBody(data), Flaws(envelopes=True))[0].data)
+    except (ValueError, TypeError):  # a form, or too dense to rewrite
+        return text
 
 
 class Passthrough(Driver):

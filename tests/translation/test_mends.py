@@ -57,13 +57,14 @@ def test_a_limit_is_lowered_and_none_is_added(model_that, words):
 def test_one_refused_effort_does_not_cost_the_others(model_that):
     def complain(body):
         effort = body.get("reasoning", {}).get("effort")
-        words = f"Unsupported value: '{effort}' is not supported with this model."
+        words = f"Unsupported value: '{effort}' is not supported with this model. Supported values include 'low'."
         return effort in ("xhigh", "minimal") and {"message": words, "param": "reasoning.effort"}
 
     asks = model_that("chat", "responses", complain)
     asked = ("xhigh", "minimal", "xhigh", "low")
     sent = [[body.get("reasoning", {}).get("effort") for body in asks(reasoning_effort=each)] for each in asked]
     assert sent == [["xhigh", "high"], ["minimal", None], ["high"], ["low"]]
+    assert "include" in asks()[0]
 
 
 def test_an_effort_is_dropped_for_a_model_that_takes_none(model_that):
@@ -136,3 +137,21 @@ def test_geminis_signature_returns_on_its_call(relay, provider):
     result = {"type": "function_call_output", "call_id": output[-1]["call_id"], "output": "At six."}
     ask(relay, "responses", script, input=[{"role": "user", "content": "When?"}, *output, result], **fields)
     assert signed.items() <= script.asked[1].json["messages"][1]["tool_calls"][0].items()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "This model's maximum context length is 32768 tokens and your request has {} input tokens.",
+        "This model's maximum context length is 32768 tokens. You requested more ({} in the messages).",
+        "input length and `max_tokens` exceed context limit: {} + 32000 > 32768",
+    ],
+)
+def test_a_limit_that_does_not_fit_behind_the_input_is_lowered_once_unless_the_agent_should_compact(
+    relay, provider, words
+):
+    for used, limits, status in ((20_000, [32_000, 12_768], 200), (31_000, [32_000], 400)):
+        refusal = http_error(400, message=words.format(used))
+        script = provider.script(refusal, frames("chat"))
+        assert ask(relay, "messages", script, model="chat-small", max_tokens=32_000).status_code == status
+        assert [asked.json["max_tokens"] for asked in script.asked] == limits

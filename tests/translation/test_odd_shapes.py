@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.kit.provider import json_reply
 from tests.kit.streams import TEXT, Read, ask, chunk, conversation, frames, track
 from tests.translation.conversations import tool
 
@@ -151,3 +152,27 @@ def test_content_that_came_as_a_json_value_is_text():
 def test_text_that_a_limit_cut_is_an_incomplete_item():
     events = Read.of(track("chat", *frames("chat", TEXT, at_limit=True), client_dialect="responses").received).events
     assert events[-2]["item"]["status"] == "incomplete" and [events[-2]["item"]] == events[-1]["response"]["output"]
+
+
+def test_allowed_tools_are_all_that_the_model_may_call(sent):
+    def allowing(mode):
+        choice = {"type": "allowed_tools", "mode": mode, "tools": [{"type": "function", "name": "b"}]}
+        body = sent("responses", "messages", tools=[tool("responses", name) for name in "ab"], tool_choice=choice)
+        return [each["name"] for each in body["tools"]], body["tool_choice"]
+
+    assert allowing("auto") == (["b"], {"type": "auto"})
+    assert allowing("required") == (["a", "b"], {"type": "tool", "name": "b"})
+
+
+def test_a_count_of_tokens_does_not_carry_another_providers_reasoning(relay, provider):
+    answer = ask(relay, "messages", provider.script(frames("chat", thought="Two tides.")), model="chat", stream=False)
+    thinking, text = answer.json()["content"]
+    script = provider.script(json_reply({"input_tokens": 9}))
+    body = {"model": "messages", "messages": [USER, {"role": "assistant", "content": [thinking, text]}, USER]}
+    assert relay.http.post("/v1/messages/count_tokens", json=body, headers=script.headers).json() == {"input_tokens": 9}
+    assert script.asked[0].json["messages"][1]["content"] == [text]
+
+
+def test_stops_too_long_to_look_for_are_refused(relay, provider):
+    response = ask(relay, "chat", provider.script(frames("responses")), model="responses", stop="ab" * 50_000)
+    assert response.status_code == 400 and "stop" in response.json()["error"]["message"]
