@@ -52,7 +52,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: relay}
       containers:
         - name: relay
-          image: registry.example/relay:0.1.0
+          image: registry.example/relay:0.2.0
           args: [--config, /etc/relay/relay.yaml]
           ports:
             - {name: http, containerPort: 8787}

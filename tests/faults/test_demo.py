@@ -1,15 +1,18 @@
 import pytest
 
 from relay.faults.orders import FAULTS
+from tests.kit.manual import blocks
 from tests.kit.processes import cli
 from tests.kit.streams import DIALECTS, path, request
 
 
 def test_the_demo_shows_silent_cuts_beside_their_verdicts():
-    demo = cli("demo", HTTP_PROXY="http://127.0.0.1:1")
+    demo = cli("demo", HTTP_PROXY="http://127.0.0.1:1", COLUMNS="100")
     assert demo.returncode == 0, demo.stderr
     for words in ("NO ERROR", "adapter_eof", "upstream_stall_timeout", "incomplete_tool_call", "retry", "continuation"):
         assert words in demo.stdout
+    printed = [line.split() for line in demo.stdout.splitlines()]
+    assert [line for line in blocks("README.md", "text")[0].splitlines() if line.split() not in printed] == []
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
