@@ -16,6 +16,7 @@ KEY = "Vq7/pT2+9fLw0cYh3ZsX8aRk5NdE1uGm"
         (f"{KEY[3:15]} and {KEY[:11]}", f"[REDACTED] and {KEY[:11]}"),
         ("got medium-key", "got [REDACTED]"),
         ("none of it: Bearer none", "none of it: Bearer [REDACTED]"),
+        ("sent Bearer 9f8e7d6c5b4a39281706 here", "sent Bearer [REDACTED] here"),
         ("a Bearer token is missing", "a Bearer token is missing"),
         ("sk-abcdefgh12345678 is no risk-assessment", "[REDACTED] is no risk-assessment"),
         ("sk-abcdefgh12345678", "[REDACTED]"),

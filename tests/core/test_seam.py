@@ -57,3 +57,8 @@ def test_a_prefill_is_joined_across_whitespace_and_echoes(sent, reply, new):
 def test_a_doubtful_echo_is_refused(sent, reply):
     with pytest.raises(SeamMismatch):
         join(PrefilledSeam(sent), reply)
+
+
+def test_a_reply_that_ends_while_a_longer_overlap_is_still_possible_takes_the_shorter():
+    sent = "The same opening words. Then others. The same opening words."
+    assert join(VerifiedSeam(sent), "The same opening words. Then") == " Then"

@@ -50,6 +50,12 @@ def test_responses_loses_only_the_reasoning_that_is_left_dangling(repaired):
     assert repaired("responses", history) == (responses_turn("b", "{}"), 3)
 
 
+def test_reasoning_that_lost_its_call_does_not_stay_before_a_users_words(repaired):
+    reasoning, call, _ = responses_turn("a", "{")
+    question = {"role": "user", "content": "Well?"}
+    assert repaired("responses", [question, reasoning, call, question]) == ([question, question], 1)
+
+
 def test_messages_loses_the_result_with_its_call(repaired):
     history = [*messages_turn(cut='{"a": "b', sound={"a": 1}), *messages_turn(alone="{")]
     assert repaired("messages", history) == (messages_turn(sound={"a": 1}), 2)

@@ -252,3 +252,9 @@ def test_a_prefill_that_the_provider_refuses_is_asked_for_again_with_an_instruct
     assert Read.of(response.content).text == TEXT
     assert [asked.json["messages"][-1]["role"] for asked in script.received] == ["user", "assistant", "user"]
     assert [attempt["kind"] for attempt in relay.row(response)["attempts"]] == ["first", "continuation"]
+
+
+@pytest.mark.parametrize(("prompt", "outcome"), [([1, 2], "completed"), (["a", "b"], "truncated")])
+def test_each_of_several_prompts_needs_its_reason_but_a_list_of_tokens_is_one(relay, provider, prompt, outcome):
+    row = relay.row(ask(relay, "completions", provider.script(frames("completions")), prompt=prompt))
+    assert row["outcome"] == outcome
