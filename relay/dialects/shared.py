@@ -39,6 +39,11 @@ def shape(fields: dict[str, Any], optional: dict[str, Any], **options: Any) -> A
     return msgspec.defstruct("Shape", named, gc=False, **options)
 
 
+def position_of(index: Any) -> int | None:
+    """An index that could be a place in a list, and that a `shape` can name."""
+    return index if type(index) is int and 0 <= index < 2**31 else None
+
+
 def lowered_limit(body: RawBody, key: str, spent: int, least: int = 0) -> Json:
     limit = integer(body.get(key))
     return {} if limit is None else {key: max(min(max(least, _FEWEST_TOKENS), limit), limit - spent)}

@@ -105,3 +105,9 @@ def test_a_huge_integer_survives_unfolding():
 def test_a_response_may_have_a_field_of_any_name():
     document = whole("responses") | {"self": 1}
     assert Read.of(track("responses", json.dumps(document).encode()).received).events[-1]["response"] == document
+
+
+@pytest.mark.parametrize("dialect", WITH_TOOLS)
+def test_an_index_may_be_any_number(dialect):
+    stream = [each.replace(b'index":0', b'index":%d' % 2**63) for each in frames(dialect, "", ARGUMENTS)]
+    assert track(dialect, *stream).received == b"".join(stream)

@@ -73,6 +73,16 @@ def test_a_cut_in_reasoning_that_needs_no_signature_is_resumed(relay, provider):
     assert_one_answer("responses", content)
 
 
+def test_a_continuation_may_give_a_further_message_all_at_once(relay, provider):
+    document = whole("responses", TEXT[20:])
+    document["output"] += whole("responses", " That is all.")["output"]
+    reply = [each for each in stream_of("responses", document) if b'"output_index":1' not in each or b"item." in each]
+    content = ask(
+        relay, "responses", provider.script(until(frames("responses"), "below"), reply), model="resumed"
+    ).content
+    assert (Read.of(content).text, Read.of(content).terminals) == (f"{TEXT} That is all.", ["finished"])
+
+
 def test_usage_again_and_again_is_no_progress(relay, provider):
     stream = frames("chat")
     script = provider.script([*until(stream, "below"), *[stream[-2], 0.1] * 50])

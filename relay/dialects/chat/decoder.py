@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from relay.core import reasons
-from relay.dialects.shared import NOT_BLANK, UsageReader, shape
+from relay.dialects.shared import NOT_BLANK, UsageReader, position_of, shape
 from relay.model.answer import Began, Call, Counted, Delta, Detail, Event, Failed, Kind, Opened, Part, Terminal, Unknown
 from relay.model.dialect import PlainText
 from relay.wire.jsonx import Json, as_text, integer, key_of, obj, objects, string
@@ -156,7 +156,7 @@ class ChatDecoder(UsageReader):
                 return []
             form = "custom" if custom else string(fragment.get("type")) or "function"
             call_id = call_id or self._calls.pop((choice, "named", index), Call(Kind.CALL)).id
-            call = Call(Kind.CALL, choice=choice, position=integer(index), id=call_id, name=name, form=form)
+            call = Call(Kind.CALL, choice=choice, position=position_of(index), id=call_id, name=name, form=form)
             call.text_field, call.doubtful = "function_call" if index == "function_call" else "", form != "function"
             if earlier := self._current.pop(choice, None):
                 earlier.finished = True

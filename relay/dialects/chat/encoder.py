@@ -28,7 +28,6 @@ from relay.wire.jsonx import Json, obj
 _FIELDS = {Kind.TEXT: "content", Kind.REASONING: "reasoning_content", Kind.REFUSAL: "refusal"}
 _REASONS = {Stop.FINISHED: "stop", Stop.CALLS: "tool_calls", Stop.LIMIT: "length", Stop.FILTER: "content_filter"}
 _IN_EVERY_CHUNK = ("id", "created", "model", "system_fingerprint", "service_tier")
-_IN_PLACE_OF_CONTENT = frozenset({"tool_calls", "function_call", "refusal", "audio"})
 _NOT_OF_THE_ANSWER = ("choices", "usage", "object", "obfuscation", "p")
 
 
@@ -128,8 +127,7 @@ class ChatEncoder(Encoder):
         return {"error": error}
 
     def _body(self, message: Json) -> Json:
-        content = None if message.keys() & _IN_PLACE_OF_CONTENT else ""
-        return {"message": {"role": "assistant", "content": content, **message}}
+        return {"message": {"role": "assistant", "content": None if message else "", **message}}
 
     def _greet(self, choice: int) -> Iterator[Json]:
         if choice not in self._details:

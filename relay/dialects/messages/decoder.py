@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from relay.core import reasons
-from relay.dialects.shared import NOT_BLANK, UsageReader, shape
+from relay.dialects.shared import NOT_BLANK, UsageReader, position_of, shape
 from relay.model.answer import Began, Call, Closed, Delta, Detail, Event, Kind, Opened, Part, Stopped, Terminal, Unknown
 from relay.model.dialect import PlainText
-from relay.wire.jsonx import Json, as_text, integer, key_of, obj, objects, string
+from relay.wire.jsonx import Json, as_text, key_of, obj, objects, string
 
 START, DELTA, STOP = "content_block_start", "content_block_delta", "content_block_stop"
 _TEXT_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
@@ -87,7 +87,7 @@ class MessagesDecoder(UsageReader):
             part = Call(Kind.CALL, id=string(block.get("id")), name=string(block.get("name")))
         else:
             part = Part(_KINDS.get(name, Kind.PROVIDER_TOOL), signed=name == "redacted_thinking")
-        part.native, part.final, part.position = block, dict(block), integer(index)
+        part.native, part.final, part.position = block, dict(block), position_of(index)
         part.text_field = name if name in ("text", "thinking") else "partial_json"
         self._parts[index] = self._parts[None] = part
         if name == "thinking":

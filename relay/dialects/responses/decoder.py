@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from relay.dialects.shared import NOT_BLANK, UsageReader, shape
+from relay.dialects.shared import NOT_BLANK, UsageReader, position_of, shape
 from relay.model import answer
 from relay.model.answer import Call, Closed, Delta, Detail, Event, Kind, Numbered, Opened, Part, Section, Stop, Stopped
 from relay.model.dialect import PlainText
-from relay.wire.jsonx import Json, as_text, integer, key_of, obj, objects, string
+from relay.wire.jsonx import Json, as_text, key_of, obj, objects, string
 
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
 ANNOTATION = "response.output_text.annotation.added"
@@ -97,7 +97,8 @@ class ResponsesDecoder(UsageReader):
         if isinstance(part, Call):  # calls may be interleaved, so only where the index alone tells them apart
             is_apart = part.form in CALLS and part.position is not None and self._has_distinct_indexes
             return _plain_text(CALLS[part.form][1], part.position) if is_apart else None
-        return _plain_text(SECTIONS[part.text_field][0], part.position) if part.text_field in SECTIONS else None
+        is_open = part.text_field in SECTIONS and not (part.finished or part.text_is_whole)
+        return _plain_text(SECTIONS[part.text_field][0], part.position) if is_open else None
 
     def after_plain_text(self, part: Part, text: str, last: Any) -> list[Event]:
         events, number = super().after_plain_text(part, text, last), last.sequence_number
@@ -155,7 +156,7 @@ class ResponsesDecoder(UsageReader):
             part = Call(Kind.CALL, id=string(item.get("call_id")), name=name, form=form)
         else:
             part = Part(_KINDS.get(kind, Kind.PROVIDER_TOOL), awaits_signature=kind == "reasoning")
-        part.native, part.position = item, integer(index)
+        part.native, part.position = item, position_of(index)
         self._has_distinct_indexes &= (index, "") not in self._by_index
         self._parts.append(part)
         self._by_index[index, kind] = self._by_index[index, ""] = self._by_index[None, kind] = part
