@@ -11,6 +11,7 @@ LEFT_OUT = "[request]"
 
 _ECHOES = frozenset({"input", "input_value", "body", "request", "failed_generation"})
 _ECHO_BEGINS = re.compile(r"""\\*["'](?:input|body|request|messages)\\*["']: ?(?=[\[{"'\\])|\binput_value=""")
+_CAUSE = re.compile(r"""["']msg["']: ?["']([^"'\\]{1,200})""")  # which may stand behind the input
 _NAME = re.compile(r"\W*[\w./:\[\]-]{0,40}\W*", re.ASCII)  # of a model or a field, which a diagnostic needs
 _WINDOW, _STRIDE = 12, 4
 _DEEPEST = 6
@@ -28,7 +29,10 @@ def without_inputs(value: Any, depth: int = 0) -> Any:
 def before_input(message: str) -> str:
     """The same, for such an error that has been turned into text."""
     found = _ECHO_BEGINS.search(message)
-    return message[: found.end()] + LEFT_OUT if found else message
+    if not found:
+        return message
+    causes = _CAUSE.findall(message, found.end())
+    return " ".join([message[: found.end()] + LEFT_OUT, *causes[-1:]])
 
 
 def without_quotes_of(sent: Sequence[bytes], message: str) -> str:

@@ -44,7 +44,9 @@ class Masker:
     def __init__(self, credentials: Sequence[str] = (), also: "Masker | None" = None) -> None:
         self._credentials = credentials
         self._long = [key for key in credentials if len(key) >= _RUN]
-        self._joined = "\n".join(self._long)
+        self._joined = joined = "\n".join(self._long)
+        if "+" in joined:
+            self._joined += "\n" + joined.replace("+", " ")  # as a server that decodes a form has it
         self._also = also
 
     def text(self, text: str) -> str:

@@ -22,6 +22,7 @@ from relay.gateway.admission import OpenRequest
 from relay.gateway.timers import DeadlineTimer
 from relay.telemetry import logs
 from relay.upstream.headers import ClientHeaders
+from relay.upstream.pool import OUT_OF_RESOURCES
 from relay.upstream.routing import Route, Target
 from relay.wire.codings import CompressibleBody
 
@@ -291,6 +292,8 @@ def verdict_of(error: BaseException, open_request: OpenRequest | None, record: R
         return error.verdict
     if isinstance(error, ClientLeft):
         return CANCELLED
+    if isinstance(error, OSError) and error.errno in OUT_OF_RESOURCES:
+        return failed(Failure.OVERLOADED, 503, f"The relay has run out of resources: {error.strerror}.")
     if isinstance(error, Exception):
         logs.bug(record.id, error)
         return BUG

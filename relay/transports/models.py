@@ -1,6 +1,7 @@
 """GET /v1/models, when it is the routes or a client's limits that decide what can be served."""
 
 import asyncio
+import socket
 
 import httpx
 
@@ -21,7 +22,9 @@ async def serve(exchange: Exchange) -> Verdict:
     gateway, record = exchange.gateway, exchange.record
     routing = gateway.routing
     upstreams = list(routing.upstreams.values())
-    listings = await asyncio.gather(*(_listing(exchange, each) for each in upstreams))
+    listings = await asyncio.gather(*(_listing(exchange, each) for each in upstreams), return_exceptions=True)
+    for error in (each for each in listings if isinstance(each, BaseException)):
+        raise error  # only now that none of them can still hold bytes
     models: dict[str, Json] = {}
     for upstream, listing in zip(upstreams, listings, strict=True):
         for model in listing if isinstance(listing, list) else ():
@@ -59,9 +62,11 @@ async def _listing(exchange: Exchange, upstream: Upstream) -> list[Json] | Verdi
         ):
             async for data in response.aiter_bytes():
                 body += data
-                if len(body) > FRAME_BYTES:
+                exchange.open_request.hold(exchange.open_request.held + len(data))
+                if len(body) > FRAME_BYTES or exchange.open_request.must_go:
                     raise httpx.DecodingError("too long")
     except (httpx.HTTPError, TimeoutError):
+        socket.socket().close()  # raises if the relay itself is out of files, which httpx does not say
         return failed(Failure.UNREACHABLE, 502, f"The list of models of the upstream {upstream.name} did not arrive.")
     if response.status_code >= 300:
         return errors.http_error(response.status_code, bytes(body), exchange.masker)

@@ -20,7 +20,7 @@ from relay.upstream.connection import Connection
 _IDLE_SECONDS = 30
 _MOST_IDLE = 256  # for each origin; a burst's connections would keep the burst's memory
 _ADDRESSES_KEPT_FOR = 10
-_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Unreachable(Exception):
@@ -187,7 +187,7 @@ def explained(error: OSError, *, at_proxy: bool = False) -> Exception:
             socket.socket().close()  # a look-up needs a file too, and does not say so
         except OSError as own:
             number = own.errno
-    if number in _OUT_OF_RESOURCES:
+    if number in OUT_OF_RESOURCES:
         return OutOfResources(os.strerror(number).lower())
     cause = os.strerror(number).lower() if number else "the connection failed"
     cause = "its name was not found" if isinstance(error, socket.gaierror) else cause

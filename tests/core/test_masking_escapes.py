@@ -14,6 +14,10 @@ def test_only_the_key_goes_from_an_escaped_message(escape):
     assert masked == escape("The key ") + "[REDACTED]" + escape(" was refused")
 
 
+def test_a_key_whose_plus_became_a_space_is_masked():
+    assert Masker([KEY]).text(f"got {KEY.replace('+', ' ')}.") == "got [REDACTED]."
+
+
 def test_a_long_run_of_backslashes_is_read_once():
     """Read again from each of them, this would outlast any test run."""
     body = b"\\" * 2**20

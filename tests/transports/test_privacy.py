@@ -64,6 +64,12 @@ def test_an_echo_from_the_middle_of_a_large_request_is_not_kept(relay, provider)
     assert relay.row(response)["error"] == {"code": "[request]", "message": "Cannot embed [request] in this model"}
 
 
+def test_a_cause_that_follows_an_echo_is_kept(relay, provider):
+    script = provider.script(http_error(422, message=str([{"input": WORDS, "msg": "Field required"}])))
+    row = relay.row(post(relay, script, json={"input": WORDS}))
+    assert row["error"]["message"] == "[{'input': [request] Field required"
+
+
 def test_an_echo_of_an_uploaded_file_is_not_kept(relay, provider):
     script = provider.script(http_error(400, message=f"Line 1 is not JSON: {WORDS}"))
     response = post(relay, script, "/v1/files", files={"file": WORDS.encode()})
