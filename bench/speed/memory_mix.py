@@ -79,7 +79,7 @@ async def _leave(port, messages, after, stack):
     own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**14)
     own.connect(("127.0.0.1", port))
     reader, writer = await asyncio.open_connection(sock=own)
-    stack.callback(writer.transport.abort)
+    stack.callback(lambda: writer.transport.abort())  # keeps the writer, which would close if it were collected
     with contextlib.suppress(OSError, EOFError, RuntimeError, TimeoutError):  # the relay may refuse it half way
         async with asyncio.timeout(20):
             for message in messages:
