@@ -8,11 +8,11 @@ from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker
 from relay.translation.mends import Mends, mended_limit
 from relay.translation.tidying import NINE_CHARACTER_IDS, tidy
+from relay.translation.writing import LONG_HISTORY
 from relay.wire import big_json, jsonx
 from relay.wire.jsonx import Json
 from relay.wire.raw_body import RawBody
 
-_LONG_HISTORY = 2048
 _READERS = {"chat": chat.read, "responses": responses.read, "messages": messages.read}
 _MOST_STOP_CHARS = 2048  # that the relay looks for in every delta
 _BULKY = ("system", "instructions", "messages", "input", "tools")
@@ -42,8 +42,8 @@ def write(request: Request, maker: Maker, mends: Mends, *, streams: bool) -> Tra
     if sum(map(len, restoration.stops)) > _MOST_STOP_CHARS:
         raise Untranslatable(f"stop sequences of more than {_MOST_STOP_CHARS} characters")
     request.limit = request.limit and mended_limit(request.limit, mends)
+    dumps = big_json.dumps if len(request.messages) > LONG_HISTORY else jsonx.dumps
     written = {"model": maker.model, **writer.write(request, mends, streams), "stream": streams or None}
     written = {key: value for key, value in written.items() if value is not None and mends.get(key) != "drop"}
     settings = {key: value for key, value in written.items() if key not in _BULKY}
-    dumps = big_json.dumps if len(request.messages) > _LONG_HISTORY else jsonx.dumps
     return Translated(dumps(written), settings, restoration)

@@ -100,7 +100,8 @@ def stops_taken(stops: list[str]) -> list[str]:
 
 def write(request: Request, mends: Mends, streams: bool) -> Json:
     messages: list[Json] = [{"role": "system", "content": "\n\n".join(request.system)}] if request.system else []
-    for message in writing.turns(request.messages):
+    request.messages = writing.turns(request.messages)
+    for message in writing.drained(request.messages, messages):
         if message.role == "assistant":
             messages.append(_assistant(message.items, mends))
         else:

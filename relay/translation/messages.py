@@ -134,11 +134,11 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
         system.append({"type": "text", "text": writing.JSON_ONLY})
     elif request.format:
         config["format"] = {"type": "json_schema", "schema": request.format.schema}
-    messages: list[Json] = [
-        {"role": "assistant" if turn.role == "assistant" else "user", "content": blocks}
-        for turn in writing.turns(request.messages)
-        if (blocks := _blocks(turn.items))
-    ]
+    messages: list[Json] = []
+    request.messages = writing.turns(request.messages)
+    for turn in writing.drained(request.messages, messages):
+        if blocks := _blocks(turn.items):
+            messages.append({"role": "assistant" if turn.role == "assistant" else "user", "content": blocks})
     if not messages:  # one is required
         messages, system = [{"role": "user", "content": system or [{"type": "text", "text": writing.NOTHING_SAID}]}], []
     last = messages[-1]["content"]

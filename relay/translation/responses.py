@@ -140,7 +140,7 @@ def write(request: Request, mends: Mends, streams: bool) -> Json:
     if request.format and request.format.schema is None and not _names_json(request.messages[0]):
         request.messages.insert(0, Message("system", [writing.JSON_ONLY]))
     items: list[Json] = []
-    for message in request.messages:
+    for message in writing.drained(request.messages, items):
         _add_items(items, message)
     written: Json = {
         "instructions": "\n\n".join(request.system) or None,

@@ -6,6 +6,7 @@ result that comes turns after its call: it takes the place of its stand-in.
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from relay.model.request import Item, Message, PastCall, Reasoning, Request, Res
 from relay.translation.answers import Restoration
 from relay.translation.envelope import Maker, unseal
 from relay.translation.mends import Mends
+from relay.translation.writing import drained
 from relay.wire import jsonx
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
@@ -37,7 +39,7 @@ def tidy(request: Request, spelling: Spelling, maker: Maker, mends: Mends) -> Re
     restoration = Restoration()
     names = _name_tools(request, spelling.name_length, restoration.tools)
     history = _History(spelling, names, None if mends.get("signatures") else maker, restoration)
-    history.add(request.messages)
+    history.add(drained(request.messages, []))
     history.answer_open_calls()
     request.system = [text for text in request.system if text.strip()] + history.system
     request.messages = [  # providers refuse reasoning without the item that followed it
@@ -84,7 +86,7 @@ class _History:
         self.system: list[str] = []
         self.messages: list[Message] = []
 
-    def add(self, messages: list[Message]) -> None:
+    def add(self, messages: Iterable[Message]) -> None:
         for message in messages:
             for item in message.items:
                 if type(item) is PastCall:

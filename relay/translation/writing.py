@@ -1,13 +1,35 @@
 """What the writers of requests share."""
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relay.model.request import Content, Document, Format, Message, PastCall, Request, Result, Tool
-from relay.wire.jsonx import Json, as_text, obj
+from relay.wire.jsonx import Json, Verbatim, as_text, dumps, obj
 
+LONG_HISTORY = 2048  # messages
+_PACKED_AT_ONCE = 32
 JSON_ONLY = "Answer with one JSON object, and nothing else."
 NOTHING_SAID = "."  # providers demand one message
+
+
+def drained(messages: list[Message], written: list[Any]) -> Iterable[Message]:
+    """The messages, for a loop that adds to `written`.
+
+    A long history would take ten times its size as objects, and stall all streams while they were freed. So each
+    message is let go, and all but the end of `written` becomes text, as the loop goes on.
+    """
+    return messages if len(messages) <= LONG_HISTORY else _drained(messages, written)
+
+
+def _drained(messages: list[Message], written: list[Any]) -> Iterator[Message]:
+    messages.reverse()
+    packed = 0
+    while messages:
+        yield messages.pop()
+        if len(written) - packed > _PACKED_AT_ONCE:
+            written[packed:-2] = [Verbatim(dumps(written[packed:-2])[1:-1])]
+            packed += 1
 
 
 def turns(messages: list[Message]) -> list[Message]:
