@@ -176,3 +176,17 @@ def test_a_count_of_tokens_does_not_carry_another_providers_reasoning(relay, pro
 def test_stops_too_long_to_look_for_are_refused(relay, provider):
     response = ask(relay, "chat", provider.script(frames("responses")), model="responses", stop="ab" * 50_000)
     assert response.status_code == 400 and "stop" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("spoken", ["chat", "messages"])
+def test_codex_searches_for_tools_and_hears_from_its_agents(relay, provider, spoken):
+    search = {"type": "tool_search", "execution": "client", "parameters": {"properties": {"query": {}}}}
+    script = provider.script(frames(spoken, "", calls=[("tool_search", '{"query":"tides"}')]), frames(spoken))
+    (item,) = ask(relay, "responses", script, model=spoken, tools=[search], stream=False).json()["output"]
+    assert (item["type"], item["execution"], item["arguments"]) == ("tool_search_call", "client", {"query": "tides"})
+    found = {"type": "tool_search_output", "call_id": item["call_id"], "tools": [tool("responses", "look_up")]}
+    report = {"type": "agent_message", "content": [{"type": "encrypted_content", "encrypted_content": "Try Bodø."}]}
+    ask(relay, "responses", script, model=spoken, tools=[search], input=[USER, item, found, report])
+    body = script.asked[1].json
+    assert [each.get("function", each)["name"] for each in body["tools"]] == ["tool_search", "look_up"]
+    assert "look_up" in json.dumps(body["messages"][2]) and conversation(body)[-1] == ("user", "Try Bodø.")
