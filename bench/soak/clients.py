@@ -115,7 +115,9 @@ class Visitor:
                     texts.append(await socket.recv(decode=False))
                 self._tally.check(not leaks(b"".join(texts)), "a key was in a WebSocket message", texts[-1])
                 self._judge(request, b"".join(b"data: %b\n\n" % text for text in texts))
-                previous = last["response"]["id"] if last["type"] == "response.completed" else None
+                # A call would need its result in the next turn.
+                goes_on = last["type"] == "response.completed" and b"function_call" not in texts[-1]
+                previous = last["response"]["id"] if goes_on else None
                 if not (turns := turns - 1) or self._tally.is_done:
                     return
                 self._count()
@@ -135,7 +137,9 @@ class Visitor:
         path = choose([streams.path(dialect), "/v1/embeddings"][: 1 if echo in ("frame", "terminal") else 2])
         request = streams.request(dialect, f"{echo}:{choose(['own', 'forwarded'])}", stream=choose([True, False]))
         self._tally.faulty += 1
-        response = await self._post(path, request)
+        # A key of the relay's is never forwarded, so the client brings a second one.
+        keys = {"x-api-key": KEYS[choose(CLIENTS)], "authorization": f"Bearer {KEYS['stranger']}"}
+        response = self._searched(await (await self._send(http_request(path, dumps(request), self._headers() | keys))))
         self._expect(FAILED)
         self._tally.check(REDACTED.encode() in response.body, "an echoed key left no mark", (path, response.body))
 
