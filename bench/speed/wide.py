@@ -64,7 +64,7 @@ async def workloads(patterns, seconds):
             cpu, latencies, peak = await _measure(workload, seconds)
             if name == BASELINE:
                 baseline[label] = cpu
-            ratio = cpu / baseline[label] if label in baseline else ""
+            ratio = cpu / baseline[label] if baseline.get(label) else ""
             p90 = quantiles(latencies, n=10, method="inclusive")[-1]
             table.add(name, label, len(latencies), cpu, ratio, median(latencies), p90, peak)
 

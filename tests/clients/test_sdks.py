@@ -1,5 +1,7 @@
 """The vendors' own SDKs read healthy streams, and raise on each cut."""
 
+from functools import cache
+
 import anthropic
 import openai
 import pytest
@@ -22,10 +24,12 @@ CUTS = {
 }
 
 
+@cache
 def oai(relay):
     return openai.OpenAI(base_url=f"{relay.url}/v1", api_key="key", max_retries=0)
 
 
+@cache
 def claude(relay):
     return anthropic.Anthropic(base_url=relay.url, api_key="key", max_retries=0)
 

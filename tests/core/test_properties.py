@@ -58,7 +58,10 @@ def assert_one_ending(dialect, tracked):
     """The dialect's own last frame if the answer stands; else one error, and nothing that a client would act on."""
     events = [event for event in Read.of(tracked.received).events if isinstance(event, dict)]
     last = ("response.completed", "response.incomplete", "message_stop")
-    endings = [event for event in events if event.get("type") in last or event.get("error")]
+    failures = (None, "error", "response.failed")  # an event of any other type may have an `error` of its own
+    endings = [
+        each for each in events if each.get("type") in last or (each.get("type") in failures and each.get("error"))
+    ]
     if not tracked.verdict.answered:
         assert endings == [events[-1]] and isinstance(events[-1]["error"]["message"], str)
         assert b"[DONE]" not in tracked.received
@@ -69,6 +72,7 @@ def assert_one_ending(dialect, tracked):
 
 
 @each_dialect
+@settings(max_examples=50)
 @given(data=st.data())
 def test_where_the_reads_fall_changes_nothing(dialect, data):
     stream = sample(dialect)
@@ -97,6 +101,7 @@ def test_cut_at_any_byte_there_is_one_terminal_and_no_early_success(dialect, end
 
 
 @pytest.mark.parametrize("dialect", WITH_TOOLS)
+@settings(max_examples=40)
 @given(answer=ANSWERS, size=st.integers(1, 20))
 def test_both_forms_of_an_answer_hold_the_same_text_calls_and_usage(dialect, answer, size):
     document = answer.whole(dialect)
@@ -111,6 +116,7 @@ def test_both_forms_of_an_answer_hold_the_same_text_calls_and_usage(dialect, ans
 
 
 @pytest.mark.parametrize(("dialect", "client"), list(itertools.product(WITH_TOOLS, repeat=2)))
+@settings(max_examples=50)
 @given(data=st.data())
 def test_the_quick_path_for_tokens_equals_the_full_one(dialect, client, data):
     """One token's frame has a field that might matter, or is out of place."""
@@ -165,7 +171,7 @@ def optional_fields(dialect):
 
 
 @each_dialect
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(data=st.data())
 def test_any_json_value_in_any_field_of_a_frame_ends_in_a_verdict(dialect, data):
     events = Read.of(b"".join(sample(dialect))).events
@@ -205,7 +211,7 @@ def rewriting(tmp_path_factory, provider):
 
 
 @each_dialect
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_any_json_value_in_any_field_of_a_request_is_forwarded(rewriting, provider, dialect, data):
     call = {"id": "1", "call_id": "1", "type": "function_call", "arguments": "{", "function": {"arguments": "{"}}

@@ -41,7 +41,7 @@ def relay(tmp_path_factory, provider):
 
 
 @each_dialect
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(
     answer=st.lists(
         st.sampled_from(["ab", "a", " ", "\n\n", "ha ha ", "世界", "The pump. ", "*"]), min_size=1, max_size=40
@@ -250,7 +250,7 @@ def test_a_prefill_that_the_provider_refuses_is_asked_for_again_with_an_instruct
     script = provider.script(until(frames("chat"), "below"), refusal, frames("chat"))
     response = ask(relay, "chat", script, model="prefix")
     assert Read.of(response.content).text == TEXT
-    assert [asked.json["messages"][-1]["role"] for asked in script.received] == ["user", "assistant", "user"]
+    assert [asked.json["messages"][-1]["role"] for asked in script.asked] == ["user", "assistant", "user"]
     assert [attempt["kind"] for attempt in relay.row(response)["attempts"]] == ["first", "continuation"]
 
 

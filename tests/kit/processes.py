@@ -60,7 +60,7 @@ class Child:
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.log_file = Path(folder, f"{self.port}.log")
-        self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False, verify=False)  # no TLS, no roots
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, *map(str, arguments), "--port", str(self.port)],

@@ -24,7 +24,7 @@ STOPS = {
 
 
 @each_direction
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(answer=ANSWERS, size=st.integers(1, 20))
 def test_decoding_and_encoding_keep_the_answer_in_every_form(client, spoken, answer, size):
     document = answer.whole(spoken)

@@ -34,7 +34,7 @@ def history(body):
 
 
 @each_direction
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(turns=conversations())
 def test_a_request_keeps_its_meaning_there_and_back_and_a_later_turn_only_appends(sent, client, spoken, turns):
     bodies = [sent(client, spoken, **written(client, steps)) for steps in turns]

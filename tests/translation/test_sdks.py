@@ -1,6 +1,7 @@
 """The vendors' SDKs hold a conversation, with reasoning and parallel calls, with a provider of another dialect."""
 
 import json
+from functools import cache
 
 import anthropic
 import openai
@@ -15,13 +16,18 @@ QUESTION = {"role": "user", "content": "When is high tide?"}
 CALLS = [("look_up", {"port": "Bodø"}), ("look_up", {"port": "Vardø"})]
 
 
+@cache
+def sdks(url):
+    """Making one takes longer than a test."""
+    settings = {"api_key": "key", "max_retries": 0}
+    return openai.OpenAI(base_url=f"{url}/v1", **settings), anthropic.Anthropic(base_url=url, **settings)
+
+
 class Chat:
     """Each `say` adds the answer and its calls' results to the history, and returns its text and calls."""
 
     def __init__(self, relay, script, model, streams=True):
-        settings = {"api_key": "key", "max_retries": 0, "default_headers": script.headers}
-        self.openai = openai.OpenAI(base_url=f"{relay.url}/v1", **settings)
-        self.anthropic = anthropic.Anthropic(base_url=relay.url, **settings)
+        self.openai, self.anthropic = (each.with_options(default_headers=script.headers) for each in sdks(relay.url))
         self.history, self.model, self.streams = [QUESTION], model, streams
 
     def say(self):
