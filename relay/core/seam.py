@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 ASKED = 40
 SHORTEST = 20
+_MOST_OWED = 80  # about a sentence. It also bounds the text that is held back
 _END_TAG = "</end>"
 _MOST_CANDIDATES = 256
 _LONGEST_INDENT = 4096
@@ -32,7 +33,11 @@ class Seam(ABC):
 
 
 class VerifiedSeam(Seam):
-    """The reply must begin with an ending of the sent text."""
+    """The reply must begin with an ending of the sent text.
+
+    A model that repeats more than it was asked to is often only copying: it rounds off the cut sentence and stops. So
+    such a reply owes one new character for every two that it repeated unasked.
+    """
 
     def __init__(self, sent: str, *, was_closed: bool = False, call_had_begun: bool = False) -> None:
         super().__init__(was_closed=was_closed)
@@ -43,6 +48,7 @@ class VerifiedSeam(Seam):
         self._candidates: list[int] | None = None  # the overlaps that the reply could still turn out to have
         self._longest_fit = 0
         self._new: str | None = None  # what has followed the overlap, once that is known
+        self._owed = 0
 
     @property
     def instruction(self) -> str:
@@ -59,20 +65,27 @@ class VerifiedSeam(Seam):
         if self._new.lstrip().startswith(_END_TAG):  # copied from the instruction
             self._new = self._new.lstrip().removeprefix(_END_TAG)
         new = self._new
-        self.settled = len(new) > ASKED or _says_something(new)
+        self.settled = self._goes_on(new)
         return new if self.settled else ""
 
     def close(self, *, by_call: bool) -> str:
         reply = "".join(self._reply)
         if self._new is None and self._longest_fit:
-            self._new = reply[self._longest_fit :].removeprefix(_END_TAG)
+            self._new = self._after(self._longest_fit).removeprefix(_END_TAG)
         if self._new is None:
             self.settled = by_call and self._call_had_begun and not reply.strip()
         else:
-            self.settled = by_call or self._may_be_over or _says_something(self._new)
+            self.settled = by_call or self._may_be_over or self._goes_on(self._new)
         if not self.settled:
             raise SeamMismatch
         return self._new or ""
+
+    def _goes_on(self, new: str) -> bool:
+        return len(new) >= self._owed and _says_something(new)
+
+    def _after(self, overlap: int) -> str:
+        self._owed = min((overlap - ASKED) // 2, _MOST_OWED)
+        return "".join(self._reply)[overlap:]
 
     def _past_overlap(self, text: str) -> str | None:
         sent, known = self._sent, self._length
@@ -86,14 +99,14 @@ class VerifiedSeam(Seam):
         alive = [size for size in self._candidates if sent.startswith(text[: size - known], len(sent) - size + known)]
         fits = [size for size in alive if size <= self._length]
         if (asked := min(ASKED, len(sent))) in fits:
-            return "".join(self._reply)[asked:]
+            return self._after(asked)
         self._longest_fit = max([self._longest_fit, *fits])
         self._candidates = [size for size in alive if size > self._length]
         if self._candidates:
             return None
         if not self._longest_fit:
             raise SeamMismatch
-        return "".join(self._reply)[self._longest_fit :]
+        return self._after(self._longest_fit)
 
     def _overlaps_opening_with(self, opening: str) -> list[int]:
         sent = self._sent
@@ -138,7 +151,7 @@ class PrefilledSeam(Seam):
         shared = _shared_start(self._space, text)
         self._space = self._space[shared:]
         self._new += text[shared:]
-        self.settled = len(self._new) > ASKED or _says_something(self._new)
+        self.settled = _says_something(self._new)
         return self._new if self.settled else ""
 
     def close(self, *, by_call: bool) -> str:
@@ -168,7 +181,7 @@ def _may_become_the_tag(text: str) -> bool:
 
 
 def _says_something(text: str) -> bool:
-    return bool(text.replace(".", "").strip())
+    return len(text) > ASKED or bool(text.replace(".", "").strip())
 
 
 def _shared_start(first: str, second: str) -> int:

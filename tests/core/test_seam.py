@@ -33,7 +33,7 @@ def test_the_instructions_tag_is_no_part_of_the_answer():
 
 def test_a_longer_overlap_is_waited_for():
     sent = "The same opening words. Then others. The same opening words."
-    assert join(VerifiedSeam(sent, call_had_begun=False), *sent, " End.") == " End."
+    assert join(VerifiedSeam(sent, call_had_begun=False), *sent, " And the end.") == " And the end."
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,27 @@ def test_a_doubtful_echo_is_refused(sent, reply):
 def test_a_reply_that_ends_while_a_longer_overlap_is_still_possible_takes_the_shorter():
     sent = "The same opening words. Then others. The same opening words."
     assert join(VerifiedSeam(sent), "The same opening words. Then") == " Then"
+
+
+COPIED = "Inflation is a sustained increase in the general price level of goods and services in"
+
+
+def test_a_reply_that_copies_the_text_and_only_rounds_off_its_sentence_is_refused_unseen():
+    seam = VerifiedSeam(COPIED)
+    assert [seam.feed(piece) for piece in (COPIED, " the", " economy.")] == ["", "", ""]
+    with pytest.raises(SeamMismatch):
+        seam.close(by_call=False)
+
+
+@pytest.mark.parametrize(("repeated", "owed"), [(20, 1), (40, 1), (43, 1), (66, 13), (200, 80), (1000, 80)])
+def test_a_reply_owes_half_of_what_it_repeated_unasked_and_flows_once_that_is_paid(repeated, owed):
+    sent = " ".join(map(str, range(300)))[:1000]
+    seam = VerifiedSeam(sent)
+    assert not any(seam.feed(piece) for piece in (sent[-repeated:], *"x" * (owed - 1)))
+    assert (seam.feed("x"), seam.settled) == ("x" * owed, True)
+
+
+@pytest.mark.parametrize(("was_closed", "by_call"), [(True, False), (False, True)])
+def test_nothing_is_owed_before_a_call_or_behind_closed_text(was_closed, by_call):
+    seam = VerifiedSeam(COPIED, was_closed=was_closed)
+    assert seam.feed(COPIED + " it.") + seam.close(by_call=by_call) == " it."

@@ -191,6 +191,16 @@ def test_text_that_was_closed_needs_nothing_added(relay, provider, dialect, clos
     assert (seen.text, seen.terminals) == ("42", ["finished"])
 
 
+@each_dialect
+def test_a_copy_that_soon_stops_leaves_no_trace_in_the_next_continuation(relay, provider, dialect):
+    answer = f"{TEXT} Bubbles then form and collapse, which wears the impeller away."
+    sent = answer[: answer.index(" and collapse")]
+    cut, copy = until(frames(dialect, answer), "form"), frames(dialect, f"{sent} there.")
+    response = ask(relay, dialect, provider.script(cut, copy, frames(dialect, answer[len(sent) - 40 :])))
+    assert (Read.of(response.content).text, relay.row(response)["attempts"][1]["reason"]) == (answer, "seam_mismatch")
+    assert_one_answer(dialect, response.content)
+
+
 def one_index(events):
     return [event | {"output_index": 0} if "output_index" in event else event for event in events]
 
