@@ -67,10 +67,11 @@ def _is_joined(delivered: str, sent: str, replies: list[str], finished: bool) ->
     """Whether each reply was discarded, or was an ending of the text so far and then just what was added to it."""
     if not replies:
         return delivered == sent
-    reply, later = replies[0].replace("</end>", ""), replies[1:]
+    reply, later = replies[0], replies[1:]
     ways = [sent] if later or not finished else []
     for text in (sent, sent.rstrip()):
-        ways += [text + reply[size:] for size in range(len(reply) + 1) if text.endswith(reply[:size])]
+        rests = [reply[size:] for size in range(len(reply) + 1) if text.endswith(reply[:size])]
+        ways += [text + new for rest in rests for new in (rest, rest.lstrip().removeprefix("</end>"))]
     return any(delivered.startswith(way) and _is_joined(delivered, way, later, finished) for way in ways)
 
 

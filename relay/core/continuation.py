@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from relay.core import reasons
-from relay.core.seam import ASKED, PrefilledSeam, Seam, SeamMismatch, VerifiedSeam
+from relay.core.seam import ASKED, PrefilledSeam, Seam, SeamMismatch, VerifiedSeam, ends_with_the_tag
 from relay.core.verdict import SEAM_MISMATCH, Verdict
 from relay.model.answer import Answer, Began, Closed, Delta, Ended, Event, Kind, Opened, Part, PartEvent, Stopped
 from relay.model.dialect import Prefill, Resumption
@@ -18,7 +18,7 @@ def can_resume(shown: Answer) -> bool:
     is_plain = all(part.kind in _JOINABLE and not part.choice for part in shown.texts)
     last = next(reversed(shown.texts), None)
     unsigned = any(part.awaits_signature and (part is last or not part.finished) for part in shown.open)
-    return is_plain and not shown.stops and not unsigned
+    return is_plain and not shown.stops and not unsigned and not ends_with_the_tag(shown.text)
 
 
 def plan(
@@ -55,6 +55,7 @@ class Join:
         self._source: Part | None = None  # the reply's part that goes on in `_joined`
         self._kept: set[Part] = set()
         self._stop: Stopped | None = None
+        self._tail = ""  # of the text that the reply has added
         self.verdict: Verdict | None = None
 
     def passes(self, part: Part) -> Part | None:
@@ -73,6 +74,8 @@ class Join:
     def _take(self, event: Event, out: list[Event]) -> None:
         seam, part = self._seam, event.part if isinstance(event, PartEvent) else None
         if part and self._has_output and part.kind not in (*_JOINABLE, Kind.CALL):
+            raise SeamMismatch
+        if isinstance(event, Closed | Ended) and isinstance(seam, VerifiedSeam) and ends_with_the_tag(self._tail):
             raise SeamMismatch
         match event:
             case Began() if not self._has_begun:
@@ -116,6 +119,7 @@ class Join:
             self._open.append(self._joined)
             out.append(Opened(self._joined))
         self._joined.final, self._joined.text_is_whole = None, False
+        self._tail = (self._tail + text)[-ASKED:]
         out.append(Delta(self._joined, text))
 
     def _close_open(self, out: list[Event]) -> None:

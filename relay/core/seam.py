@@ -176,6 +176,11 @@ class PrefilledSeam(Seam):
         return not self._space and (len(prefill) < 3 or prefill in (prefill * 2)[1:-1])
 
 
+def ends_with_the_tag(text: str) -> bool:
+    """The model has gone from its answer to reciting the instruction."""
+    return text.rstrip().endswith(_END_TAG)
+
+
 def _may_become_the_tag(text: str) -> bool:
     return 0 < len(text.lstrip()) < len(_END_TAG) and _END_TAG.startswith(text.lstrip())
 

@@ -201,6 +201,14 @@ def test_a_copy_that_soon_stops_leaves_no_trace_in_the_next_continuation(relay, 
     assert_one_answer(dialect, response.content)
 
 
+@each_dialect
+def test_a_reply_that_ends_by_reciting_the_instruction_ends_in_the_cut(relay, provider, dialect):
+    recital = frames(dialect, f"{SENT} the inlet pressure drops below</end>", split=list)
+    script = provider.script(until(frames(dialect), "below"), recital, frames(dialect, "drops below</end> More."))
+    seen = Read.of(ask(relay, dialect, script).content)
+    assert (seen.terminals, seen.error["code"], len(script.asked)) == (["error"], "adapter_eof", 2)
+
+
 def one_index(events):
     return [event | {"output_index": 0} if "output_index" in event else event for event in events]
 
