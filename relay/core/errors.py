@@ -179,3 +179,8 @@ def _name(value: Any) -> str:
 def _stated_status(fields: Json) -> int | None:
     names = (_name(fields.get(key)) for key in ("status", "status_code", "http_status", "code"))
     return next((int(name) for name in names if _ERROR_STATUS.fullmatch(name)), None)
+
+
+def error_in_words(payload: Any, data: bytes | None) -> ProviderError:
+    """For an `error` event whose data is a string, or no JSON at all."""
+    return read_error({"message": jsonx.string(payload) or (data or b"").decode(errors="replace")})

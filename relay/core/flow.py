@@ -44,7 +44,7 @@ class Flow:
         self.has_sent = False  # anything of its own, through its filters
         self._part: Part | None = None  # that plain text goes to
         self._prefix, self._start = b"\0", 0  # of such a frame, up to its data
-        self._decode: Callable[[bytes], Any] = len
+        self._decode: Callable[[str], Any] = len
         self._text_of: Callable[[Any], str] = str
         self._write: Callable[[str], bytes] | None = None  # unless the frame's own bytes fit
         self.is_live = False  # plain text goes straight to the client, and not behind what is held
@@ -63,7 +63,7 @@ class Flow:
         if not frame.startswith(self._prefix) or frame[frame.find(b"\n", start, _LONGEST_PLAIN) :] != b"\n\n":
             return None
         try:
-            last = self._decode(frame[start:])
+            last = self._decode(frame[start:].decode())  # of bytes, the fields that it skips would go unchecked
         except REFUSED:
             return None
         if not (text := self._text_of(last)) or len(texts) >= _MOST_PLAIN:

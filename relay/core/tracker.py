@@ -10,10 +10,9 @@ break and a timeout are inputs like any other. The first verdict stands, and lat
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
 
 from relay.core import calls, reasons
-from relay.core.errors import ProviderError, error_in, read_error, shorten
+from relay.core.errors import ProviderError, error_in, error_in_words, read_error, shorten
 from relay.core.held import HeldFrames, Release
 from relay.core.limits import CODE_CHARS, FRAME_BYTES, HELD_BYTES, MESSAGE_CHARS, MIB
 from relay.core.masking import Masker
@@ -111,7 +110,7 @@ class Tracker:
             payload = jsonx.loads(data) if data else None
         except ValueError:
             payload = None
-        if error := error_in(payload, name) or (name == b"error" and _error_of(payload, data)):
+        if error := error_in(payload, name) or (name == b"error" and error_in_words(payload, data)):
             self.decoder.note_usage(jsonx.obj(payload))
             self._on_error(error)
             if name == sse.BARE and self.verdict is None and b"\ndata:" in frame:
@@ -397,7 +396,3 @@ class Tracker:
         self.withheld_calls = len(self.calls)
         self.held.take()
         return None
-
-
-def _error_of(payload: Any, data: bytes | None) -> ProviderError:
-    return read_error({"message": jsonx.string(payload) or (data or b"").decode(errors="replace")})

@@ -18,7 +18,7 @@ Prefill = Literal["trailing", "continue_final_message", "prefix", "partial"]
 class PlainText(NamedTuple):
     """Reads a frame's data if it is only more text for one part. `decode` refuses any other."""
 
-    decode: Callable[[bytes], Any]
+    decode: Callable[[str], Any]
     text_of: Callable[[Any], str]
 
 

@@ -131,6 +131,12 @@ def test_the_quick_path_for_tokens_equals_the_full_one(dialect, client, data):
         assert play() == play(quick=False)
 
 
+@pytest.mark.parametrize("dialect", WITH_TOOLS)
+def test_a_token_with_bytes_that_are_no_text_is_a_cut_whichever_field_has_them(dialect):
+    stream = [each.replace(b'" d"', b'" d", "note": "\xf1"') for each in frames(dialect, "a b c d e f")]
+    assert track(dialect, *stream).result == ("truncated", "malformed_frame")
+
+
 def places(value):
     members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, member in members:
