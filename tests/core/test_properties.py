@@ -128,7 +128,11 @@ def test_the_quick_path_for_tokens_equals_the_full_one(dialect, client, data):
     stream = [*map(frame, events), *[DONE] * (dialect == "chat")][: data.draw(st.just(99) | st.integers(1, 30))]
     for streams in (True, False):
         play = partial(track, dialect, *stream, client_dialect=client, streams=streams)
-        assert play() == play(quick=False)
+        quick, full = play(), play(quick=False)
+        if streams and client != dialect:  # a run of text that was held is written as one delta
+            quick.released, full.released = (Read.of(each.released).content for each in (quick, full))
+            quick.ending, full.ending = (Read.of(each.ending).terminals for each in (quick, full))
+        assert quick == full
 
 
 @pytest.mark.parametrize("dialect", WITH_TOOLS)

@@ -1,11 +1,13 @@
 """A silent target is raced, and exactly one attempt wins."""
 
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from tests.kit.processes import QUICK, attempts, route
+from tests.kit.processes import QUICK, attempts, eventually, route
 from tests.kit.provider import Reply, http_error, json_reply
 from tests.kit.streams import ARGUMENTS, TEXT, WITH_TOOLS, Read, ask, frames, path, request, until, whole
 
@@ -23,7 +25,7 @@ def relay(start_shared, provider):
         route("cooling-*", "ab", cooldown=60),
         route("never", "ab", hedge_after=None),
         route("auto", "ab", hedge_after="auto"),
-        route("frugal", "ab", hedge_after=0.005, retry_budget=0.1),
+        route("frugal", "ab", retry_budget=0.1),
         route("*", "ab"),
     ]
     policy = {**QUICK, "idle_timeout": 20, "hedge_after": 0.15}
@@ -126,7 +128,13 @@ def test_clients_that_give_up_on_a_silent_target_cool_it_too(relay, provider):
 
 
 def test_on_a_slow_day_the_budget_keeps_the_load_from_doubling(relay, provider):
-    script = by_upstream(provider, a=[GOOD[0], 0.02, *GOOD[1:]], b=SILENT)
-    for _ in range(100):
-        ask(relay, "chat", script, model="frugal")
-    assert 0 < script.upstreams.count("b") < 50
+    go_on, began = threading.Event(), time.monotonic()
+    script = by_upstream(provider, a=[GOOD[0], go_on, *GOOD[1:]], b=SILENT)
+    with ThreadPoolExecutor(80) as pool:
+        asking = [pool.submit(ask, relay, "chat", script, model="frugal") for _ in range(80)]
+        eventually(lambda: script.upstreams.count("a") == 80 and "b" in script.upstreams)
+        time.sleep(0.4)
+        go_on.set()
+    assert {Read.of(each.result().content).text for each in asking} == {TEXT}
+    floor = 20 + time.monotonic() - began  # it refills by one a second
+    assert script.upstreams.count("b") <= floor + 0.1 * 80

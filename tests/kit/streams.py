@@ -60,7 +60,7 @@ def without_usage(stream):
 
 def frame(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n".encode()
+    return f"{name}data: {json.dumps(event)}\n\n".encode(errors="replace")
 
 
 def chunk(delta=None, reason=None, index=0, **more):
