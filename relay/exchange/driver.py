@@ -52,8 +52,8 @@ class Exchange:
         """Reads or rewrites a large body. Raises a Rejection if memory has run out by the time that its turn comes."""
 
         def if_there_is_room() -> T:
-            self.gateway.admission.require_memory(self.open_request.held)
-            return work(*arguments)
+            with self.gateway.admission.room_to_rework(size, self.open_request):
+                return work(*arguments)
 
         return await self.gateway.heavy.run(size, if_there_is_room)
 

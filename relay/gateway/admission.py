@@ -1,7 +1,9 @@
 """How much the relay has taken on, and whether it takes more."""
 
 import asyncio
+import contextlib
 import resource
+from collections.abc import Iterator
 from math import inf
 
 from relay.config import Limits
@@ -9,6 +11,7 @@ from relay.core.verdict import CANCELLED, Failure, Rejection, Verdict
 
 _SPARE_FILES = 64
 _SMALL = 2**18
+_FREE_TO_BEGIN, _TAKEN_BY_WORK = 2, 4  # times the size of a body that is read or rewritten
 
 
 class Holding:
@@ -29,7 +32,7 @@ class Holding:
     @property
     def must_go(self) -> bool:
         """Past the limit, only what is large has to give way."""
-        return self.held > _SMALL and self._admission.is_full
+        return self.held > _SMALL and self._admission.lacks(sum(self._admission.working))
 
 
 class OpenRequest(Holding):
@@ -73,6 +76,7 @@ class Admission:
         self.sockets = 0  # WebSockets
         self.files = 0  # the sockets of the open requests
         self.held = 0
+        self.working: list[int] = []  # what each thread takes, beside what its request holds
         self.spooled = 0  # bytes of uploads, on disk
         self.draining = False
         self.limit_to(limits)
@@ -97,13 +101,24 @@ class Admission:
         if already_open >= self._most_open or self.files + self.sockets + files > self._most_files:
             limit = "max_open_requests" if already_open >= self._most_open else "its limit on open files"
             raise Rejection(503, "too_many_open_requests", f"The relay has as many requests open as {limit} allows.")
-        self.require_memory()
+        if self.lacks(0):
+            raise too_many_held_bytes()
 
-    @property
-    def is_full(self) -> bool:
-        return self.held + self.held_elsewhere > self._most_held
+    def lacks(self, more: int) -> bool:
+        return self.held + self.held_elsewhere + more > self._most_held
 
-    def require_memory(self, own: int = 0) -> None:
-        """A request whose `own` bytes are nearly all that is held goes on, since waiting would not help it."""
-        if self.is_full and self.held + self.held_elsewhere - own > own // 4:
-            raise Rejection(503, "too_many_held_bytes", "The relay holds as many bytes as max_held_bytes allows.")
+    @contextlib.contextmanager
+    def room_to_rework(self, size: int, request: Holding) -> Iterator[None]:
+        """Raises a Rejection, unless the request is nearly all that is held: then waiting would not help it."""
+        others = self.held + self.held_elsewhere - request.held
+        if self.lacks(_FREE_TO_BEGIN * size) and others > request.held // 4:
+            raise too_many_held_bytes()
+        self.working.append(_TAKEN_BY_WORK * size)
+        try:
+            yield
+        finally:
+            self.working.remove(_TAKEN_BY_WORK * size)
+
+
+def too_many_held_bytes() -> Rejection:
+    return Rejection(503, "too_many_held_bytes", "The relay holds as many bytes as max_held_bytes allows.")

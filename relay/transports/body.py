@@ -10,6 +10,7 @@ from starlette.types import Receive
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.core.verdict import Rejection
 from relay.exchange.driver import ClientLeft, Exchange
+from relay.gateway.admission import too_many_held_bytes
 from relay.transports.http_client import HttpClient
 from relay.upstream.headers import ClientHeaders
 from relay.wire.codings import CodingError, TooLarge, UnknownCoding, inflater_for
@@ -81,9 +82,10 @@ async def joined(
     with io.BytesIO(start) as body:  # which grows in place, and gives up its bytes without a copy
         body.seek(len(start))
         async for data in source:
-            exchange.gateway.admission.require_memory()
             body.write(data)
             exchange.open_request.hold(body.tell())
+            if exchange.open_request.must_go or exchange.gateway.admission.lacks(0):
+                raise too_many_held_bytes()
             if body.tell() > REQUEST_BYTES:
                 if may_stop:
                     break
