@@ -11,7 +11,7 @@ from relay.core.verdict import CANCELLED, Failure, Rejection, Verdict
 
 _SPARE_FILES = 64
 _SMALL = 2**18
-_FREE_TO_BEGIN, _TAKEN_BY_WORK = 2, 4  # times the size of a body that is read or rewritten
+_FREE_TO_BEGIN, _TAKEN_BY_WORK = 3, 8  # times the size of a body that is read or rewritten
 
 
 class Holding:
@@ -31,8 +31,11 @@ class Holding:
 
     @property
     def must_go(self) -> bool:
-        """Past the limit, only what is large has to give way."""
-        return self.held > _SMALL and self._admission.lacks(sum(self._admission.working))
+        """Past the limit, only what is large has to give way. It needs room to be read, too."""
+        if self.held <= _SMALL:
+            return False
+        admission = self._admission
+        return admission.lacks(admission.working) or admission.is_crowded(admission.working + 2 * self.held, self)
 
 
 class OpenRequest(Holding):
@@ -76,7 +79,7 @@ class Admission:
         self.sockets = 0  # WebSockets
         self.files = 0  # the sockets of the open requests
         self.held = 0
-        self.working: list[int] = []  # what each thread takes, beside what its request holds
+        self._work: list[int] = []  # what each thread takes, beside what its request holds
         self.spooled = 0  # bytes of uploads, on disk
         self.draining = False
         self.limit_to(limits)
@@ -104,20 +107,27 @@ class Admission:
         if self.lacks(0):
             raise too_many_held_bytes()
 
+    @property
+    def working(self) -> int:
+        """A guess, so it never takes more than half of the room."""
+        return min(sum(self._work), self._most_held // 2)
+
     def lacks(self, more: int) -> bool:
         return self.held + self.held_elsewhere + more > self._most_held
 
+    def is_crowded(self, more: int, own: Holding) -> bool:
+        """Not if `own` is nearly all that is held, since waiting would not help it."""
+        return self.lacks(more) and self.held + self.held_elsewhere - own.held > own.held // 4
+
     @contextlib.contextmanager
     def room_to_rework(self, size: int, request: Holding) -> Iterator[None]:
-        """Raises a Rejection, unless the request is nearly all that is held: then waiting would not help it."""
-        others = self.held + self.held_elsewhere - request.held
-        if self.lacks(_FREE_TO_BEGIN * size) and others > request.held // 4:
+        if self.is_crowded(_FREE_TO_BEGIN * size, request):
             raise too_many_held_bytes()
-        self.working.append(_TAKEN_BY_WORK * size)
+        self._work.append(_TAKEN_BY_WORK * size)
         try:
             yield
         finally:
-            self.working.remove(_TAKEN_BY_WORK * size)
+            self._work.remove(_TAKEN_BY_WORK * size)
 
 
 def too_many_held_bytes() -> Rejection:

@@ -1,6 +1,7 @@
 """Serves requests on one core, from its start to its last row."""
 
 import asyncio
+import ctypes
 import gc
 import sys
 import time
@@ -8,6 +9,7 @@ from math import inf
 
 from relay.app import App
 from relay.config import Config
+from relay.core.limits import MIB
 from relay.core.verdict import SHUTDOWN
 from relay.gateway import Gateway
 from relay.gateway.workers import Workers
@@ -18,6 +20,7 @@ from relay.transports.uvicorn_adapter import Clients
 _SWEEP_PERIOD = 0.5
 _DRAIN_PERIOD = 0.02
 _LEDGER_PATIENCE = 4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Worker:
@@ -110,5 +113,8 @@ class Worker:
 def _tune_interpreter() -> None:
     gc.collect()
     gc.freeze()  # what start-up made is never garbage, so the collector need not walk it
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(20_000, 4, 400)  # a longer wait for the middle generation makes its pause long
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # glibc would keep freed bodies, for each thread apart
+        mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 8 * MIB)
     sys.setswitchinterval(0.001)  # how long the ledger's thread can keep a token waiting

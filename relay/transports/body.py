@@ -83,7 +83,7 @@ async def joined(
         body.seek(len(start))
         async for data in source:
             body.write(data)
-            exchange.open_request.hold(body.tell())
+            exchange.open_request.hold(body.tell() + 2 * len(data))  # this read, and the next that waits
             if exchange.open_request.must_go or exchange.gateway.admission.lacks(0):
                 raise too_many_held_bytes()
             if body.tell() > REQUEST_BYTES:

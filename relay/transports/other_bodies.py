@@ -62,6 +62,7 @@ async def _start_of(source: AsyncIterator[bytes]) -> bytes:
 async def _form(exchange: Exchange, content_type: bytes, source: AsyncIterator[bytes], must_route: bool) -> Payload:
     from relay.transports.multipart import MultipartPayload  # few relays ever need its parser
 
+    exchange.open_request.hold(MIB)  # the reads that are on their way to the file
     form = MultipartPayload(exchange.gateway.admission)
     try:
         await form.read(content_type, source, must_route=must_route)

@@ -197,6 +197,7 @@ class Response:
             transport.writelines((head, b"" if cycle.scope["method"] == "HEAD" else data))
         if last:
             self.is_over = cycle.response_complete = True
+            cycle.body = bytearray()  # what had come of a refused request
             self.connection.on_lost = self.connection.on_drained = None
             cycle.message_event.set()
             if not cycle.keep_alive:
