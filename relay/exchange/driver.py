@@ -268,10 +268,11 @@ class Driver(ABC):
 
     def _on_timer(self) -> None:
         try:
-            if len(self._body) in _WORTH_COMPRESSING and self._gateway.admission.held > _COMPRESS_ABOVE:
+            if self._gateway.admission.held > _COMPRESS_ABOVE:
                 # Agents' requests are large, and wait seconds for an answer. When many do, they wait compressed.
                 for body in filter(None, (self._body, *map(self._own_body, self._running))):
-                    body.compress()
+                    if len(body) in _WORTH_COMPRESSING:
+                        body.compress()
                 self.account()
             now = monotonic()
             self.wake_by(min([*(each.check_clocks(now) for each in list(self._running)), self._check_clocks(now)]))
