@@ -251,7 +251,7 @@ class TurnDriver(Driver):
         may_be_whole = attempt.record.verdict.reason == Cut.NO_TERMINAL and (
             attempt is self._told or attempt.flow.has_sent
         )
-        can_resume = facts.can_resume and not (facts.has_provider_tools or facts.is_stateful or self.sender.forgot_text)
+        can_resume = facts.can_resume and not (facts.is_stateful or self.sender.forgot_text or self._may_run_tools())
         if may_be_whole or not (can_resume and self.policy.max_continuations):
             return None
         shown = self.sender.encoder.shown
@@ -263,6 +263,11 @@ class TurnDriver(Driver):
             return None
         self._resumed_at, self._is_rewritten = self._resumed_at or len(self._picker.past), True
         return self._next()
+
+    def _may_run_tools(self) -> bool:
+        """Whether a provider might. A translated request goes without the tools that a provider runs."""
+        name, targets = self._turn.dialect.name, self._picker.targets
+        return self._turn.facts.has_provider_tools and any(each.upstream.speaks(name) for each in targets)
 
     # The client
 
@@ -323,7 +328,7 @@ class TurnDriver(Driver):
         facts = self._turn.facts
         if attempt is None or attempt.has_output or self._committed or len(self._running) > 1 or self._hedge:
             return inf
-        if facts.is_stateful or facts.previous_id or facts.has_provider_tools:
+        if facts.is_stateful or facts.previous_id or self._may_run_tools():
             return inf
         started = attempt.record.started
         due = started + self._picker.longest_usual_wait(attempt.index, now - started)

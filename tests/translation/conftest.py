@@ -15,6 +15,7 @@ def relay(tmp_path_factory, provider):
     upstreams = {name: provider.upstream(name, speaks=[name], api_key=f"key-for-{name}") for name in WITH_TOOLS}
     upstreams["other"] = provider.upstream("other", speaks=["messages"])
     routes = [route(f"{first}+{second}", [first, second], max_continuations=1) for first, second in DIRECTIONS]
+    routes += [route("chat twice", ["chat"], max_continuations=1)]
     routes += [route(f"{name}*", [name]) for name in upstreams]
     config = {"upstreams": upstreams, "routes": routes, "policy": {**QUICK, "idle_timeout": 20, "max_attempts": 1}}
     with Relay(tmp_path_factory.mktemp("relay"), config) as running:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.kit.provider import json_reply
-from tests.kit.streams import TEXT, Read, ask, chunk, conversation, frames, track
+from tests.kit.streams import TEXT, Read, ask, chunk, conversation, frames, track, until
 from tests.translation.conversations import tool
 
 USER = {"role": "user", "content": "When?"}
@@ -190,3 +190,11 @@ def test_codex_searches_for_tools_and_hears_from_its_agents(relay, provider, spo
     body = script.asked[1].json
     assert [each.get("function", each)["name"] for each in body["tools"]] == ["tool_search", "look_up"]
     assert "look_up" in json.dumps(body["messages"][2]) and conversation(body)[-1] == ("user", "Try Bodø.")
+
+
+@pytest.mark.parametrize(("model", "asked"), [("chat twice", 2), ("chat+responses", 1)])
+def test_a_search_tool_that_no_provider_gets_does_not_rule_out_a_continuation(relay, provider, model, asked):
+    script = provider.script(until(frames("chat"), "below"), frames("chat"))
+    tools = [{"type": "web_search"}, tool("responses", "look_up")]
+    seen = Read.of(ask(relay, "responses", script, model=model, tools=tools, store=False).content)
+    assert (len(script.asked), seen.text == TEXT) == (asked, asked == 2)
