@@ -49,6 +49,15 @@ def ledger_of(relay):
     return contextlib.closing(sqlite3.connect(relay.ledger.removeprefix("sqlite:///"), check_same_thread=False))
 
 
+async def steady_use(relay):
+    """The port answers as soon as one worker is up, and the others' tasks are counted only when they are too."""
+    before = None
+    while (now := in_use(relay)) != before:
+        before = now
+        await asyncio.sleep(3)
+    return now
+
+
 async def kill_a_worker(relay, tally, seed):
     """Under traffic that is not judged: the worker takes its connections and its last second of rows with it."""
     own = Tally(_AROUND_THE_KILL)
@@ -137,7 +146,7 @@ async def soak(tally, folder, seed):
             faults(folder, seed) as faulty,
             MeasuredRelay(folder, soak_upstream.config(faulty, own), "--workers", _WORKERS) as relay,
         ):
-            idle = in_use(relay)
+            idle = await steady_use(relay)
             last_id = await kill_a_worker(relay, tally, seed)
             before, began = counted_and_spent(relay), monotonic()
             memory = await send_traffic(relay, tally, seed)
