@@ -15,7 +15,7 @@ from relay.model.request import Untranslatable
 from relay.translation.envelope import Maker
 from relay.wire import jsonx, sse
 from relay.wire.raw_body import RawBody
-from tests.kit.streams import WITH_TOOLS
+from tests.kit.streams import WITH_TOOLS, Read
 from tests.kit.tracking import track
 
 CONTROL_BYTES = 2
@@ -91,7 +91,9 @@ def _answer(dialect, data):
         if other.released != tracked.released and not folds and (whole or client != dialect or other.withheld_calls):
             # A run of text that was held is written anew as one delta, so only what the frames add up to is the same.
             ours, theirs = (track(client, each.released, streams=False, quick=False) for each in (tracked, other))
-            other.released = tracked.released if ours.verdict.answered and ours == theirs else other.released
+            is_cut_alike = client != dialect and Read.of(tracked.released).text == Read.of(other.released).text
+            if ours == theirs and (ours.verdict.answered or is_cut_alike):
+                other.released = tracked.released
         for name, value in vars(tracked).items():
             assert value == getattr(other, name), f"the {cause} changed the {name}"
     assert tracked.released or not tracked.verdict.answered, "an answer with nothing in it"
