@@ -4,6 +4,7 @@ The README's agents run in tests/clients/test_manual.py, and its demo in tests/f
 """
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -106,6 +107,20 @@ def test_cuts(faults):
         terminal.type(serve_capture)
         again = terminal.servers["faults"].http.post(path("chat"), json=asked).text
     assert text_of(again).split() == story(24).split()[:12] and "[DONE]" not in again
+
+
+def test_teams(provider):
+    make_key, settings, serve, report = blocks("docs/teams.md")
+    keys = {name: f"value-of-{name}" for name in ("OPENAI_API_KEY", "RELAY_ADMIN_KEY", "LAPTOP_KEY")}
+    script = provider.script(frames("chat"))
+    with Terminal({OPENAI: f"{provider.url}/a/v1", "0.0.0.0": "127.0.0.1"}, **keys) as terminal:
+        key, digest = re.findall(r"sk-relay-\w+|sha256:\w+", terminal.type(make_key)[0])
+        terminal.save(settings.replace("sha256:cecd75...", digest))
+        terminal.type(serve)
+        http, headers = terminal.servers["serve"].http, {"authorization": f"Bearer {key}", **script.headers}
+        answers = [http.post(path("chat"), json=request("chat", m), headers=headers) for m in ("gpt-5", "gpt-5-mini")]
+        assert [answer.status_code for answer in answers] == [403, 200]
+        eventually(lambda: re.search(r"support-bot +gpt-5-mini +1 .*support-bot +\$50", terminal.run(report), re.S))
 
 
 def test_faults():
