@@ -5,6 +5,7 @@ import ctypes
 import gc
 import sys
 import time
+from itertools import count
 from math import inf
 
 from relay.app import App
@@ -19,6 +20,7 @@ from relay.transports.uvicorn_adapter import Clients
 
 _SWEEP_PERIOD = 0.5
 _DRAIN_PERIOD = 0.02
+_SWEEPS_PER_COLLECTION = 120
 _LEDGER_PATIENCE = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -104,8 +106,10 @@ class Worker:
         return bool(self._gateway.admission.open) or self._clients.have_unsent_bytes()
 
     async def _sweep(self) -> None:
-        while True:
+        for sweep in count(1):
             await asyncio.sleep(_SWEEP_PERIOD)
+            if sweep % _SWEEPS_PER_COLLECTION == 0:
+                gc.collect()  # upgraded connections and replaced settings die old, where the thresholds seldom reach
             config = self._gateway.config
             self._clients.sweep(config.limits.request_timeout, config.policy.idle_timeout)
 

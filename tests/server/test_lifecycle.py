@@ -137,6 +137,25 @@ main()
         assert len(eventually(lambda: relay.log("config_reloaded"))) == 1
 
 
+def test_garbage_that_died_old_is_collected(tmp_path, provider):
+    litters = """
+import gc, signal, weakref
+from relay.__main__ import main
+from relay.server import worker
+
+def litter(*_):
+    cycle = lambda: cycle
+    weakref.finalize(cycle, print, "collected", flush=True)
+    gc.collect()
+signal.signal(signal.SIGUSR2, litter)
+worker._SWEEPS_PER_COLLECTION = 2
+main()
+"""
+    with Relay(tmp_path, {"upstreams": {"a": provider.upstream()}}, command=[sys.executable, "-c", litters]) as relay:
+        relay.process.send_signal(signal.SIGUSR2)
+        assert eventually(lambda: "collected" in relay.log_file.read_text())
+
+
 def test_the_version_is_the_project_s():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert cli("--version").stdout == f"relay {project['version']}\n"
