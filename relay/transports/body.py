@@ -83,9 +83,10 @@ async def joined(
         body.seek(len(start))
         async for data in source:
             body.write(data)
-            exchange.open_request.hold(body.tell() + 2 * len(data))  # this read, and the next that waits
+            exchange.open_request.hold(body.tell())
             if exchange.open_request.must_go or exchange.gateway.admission.lacks(0):
                 raise too_many_held_bytes()
+            exchange.open_request.hold(body.tell() + 2 * len(data))  # to others: this read, and the next that waits
             if body.tell() > REQUEST_BYTES:
                 if may_stop:
                     break

@@ -225,7 +225,7 @@ with pytest.raises(AssertionError, match="anyone who can reach 0.0.0.0"), Relay(
     pass
 with Relay(folder, {**keyed, "clients": {"app": "k"}}, *everywhere) as relay:
     assert [relay.http.get(path).status_code for path in ("/relay/", "/relay/requests", "/metrics")] == [403, 403, 200]
-unkeyed = {"upstreams": {"a": {"base_url": "http://127.0.0.1:1/v1"}}, "admin_key": "k"}
+unkeyed = {"upstreams": {"a": {"base_url": "http://127.0.0.1:1/v1"}}, "admin_key": "k", "policy": {"patience": 0}}
 with Relay(folder, unkeyed, *everywhere) as relay:
     assert relay.http.get("/relay/requests", headers=relay.admin).status_code == 200
     assert relay.http.get("/v1/models", headers={"host": "relay:8787"}).status_code == 502
