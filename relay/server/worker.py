@@ -1,28 +1,23 @@
 """Serves requests on one core, from its start to its last row."""
 
 import asyncio
-import ctypes
-import gc
 import sys
 import time
-from itertools import count
 from math import inf
 
 from relay.app import App
 from relay.config import Config
-from relay.core.limits import MIB
 from relay.core.verdict import SHUTDOWN
 from relay.gateway import Gateway
 from relay.gateway.workers import Workers
+from relay.server import memory
 from relay.server.port import Port
 from relay.telemetry.logs import log
 from relay.transports.uvicorn_adapter import Clients
 
 _SWEEP_PERIOD = 0.5
 _DRAIN_PERIOD = 0.02
-_SWEEPS_PER_COLLECTION = 120
 _LEDGER_PATIENCE = 4
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Worker:
@@ -39,7 +34,8 @@ class Worker:
         gateway = self._gateway
         gateway.writer.start()
         gateway.quotas.spending.start()
-        _tune_interpreter()
+        memory.tune()
+        sys.setswitchinterval(0.001)  # how long the ledger's thread can keep a token waiting
         try:
             await self._clients.start(self._port.listener.dup())
         except OSError as error:  # another process bound the port at the same moment, and listened first
@@ -70,13 +66,14 @@ class Worker:
 
     async def finish(self) -> None:
         gateway = self._gateway
-        sweeping = asyncio.create_task(self._sweep())
+        upkeep = [asyncio.create_task(each) for each in (self._sweep(), memory.keep_giving_back())]
         await self._ending.wait()
         self._clients.stop_keeping_alive()
         await self._see_clients_off()
         await self._drain()
         await self._clients.close()
-        sweeping.cancel()
+        for task in upkeep:
+            task.cancel()
         await gateway.pool.close()
         gateway.request_log.flush()
         gateway.writer.stop(_LEDGER_PATIENCE)
@@ -106,19 +103,7 @@ class Worker:
         return bool(self._gateway.admission.open) or self._clients.have_unsent_bytes()
 
     async def _sweep(self) -> None:
-        for sweep in count(1):
+        while True:
             await asyncio.sleep(_SWEEP_PERIOD)
-            if sweep % _SWEEPS_PER_COLLECTION == 0:
-                gc.collect()  # upgraded connections and replaced settings die old, where the thresholds seldom reach
             config = self._gateway.config
             self._clients.sweep(config.limits.request_timeout, config.policy.idle_timeout)
-
-
-def _tune_interpreter() -> None:
-    gc.collect()
-    gc.freeze()  # what start-up made is never garbage, so the collector need not walk it
-    gc.set_threshold(20_000, 4, 400)  # a longer wait for the middle generation makes its pause long
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # glibc would keep freed bodies, for each thread apart
-        mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
-        mallopt(_M_TRIM_THRESHOLD, 8 * MIB)
-    sys.setswitchinterval(0.001)  # how long the ledger's thread can keep a token waiting

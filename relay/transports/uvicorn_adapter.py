@@ -118,6 +118,10 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
         else:  # in place of a timer for each request
             self.idle_since = time.monotonic()
 
+    def handle_websocket_upgrade(self) -> None:
+        super().handle_websocket_upgrade()
+        self.parser = self.scope = None  # type: ignore[assignment]  # each points back here
+
     def _offers_other_protocol(self) -> bool:
         """Java's client and `curl --http2` offer h2c with a request. The parser would then skip its body."""
         return self.parser.should_upgrade() and not self._should_upgrade() and self._get_upgrade() is not None
