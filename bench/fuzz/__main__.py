@@ -6,7 +6,9 @@ Each distinct failure is shrunk and printed, and the run goes on. Exits with 1 i
 import argparse
 import contextlib
 import multiprocessing
+import os
 import random
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -14,6 +16,8 @@ from pathlib import Path
 
 import atheris
 
+ENVIRONMENT = dict(os.environ)
+os.environ["RELAY_COMPILED"] = "0"  # atheris sees only what is interpreted
 with atheris.instrument_imports(include=["relay"]):
     from bench.fuzz import inputs
     from bench.fuzz.targets import CONTROL_BYTES, TARGETS
@@ -98,10 +102,12 @@ def main():
     forks = multiprocessing.get_context("fork")  # libFuzzer ends its process without returning
     finds = forks.Value("i")
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = (given.target, given.seconds, given.corpus or Path(scratch), given.finds, finds)
-        fuzzer = forks.Process(target=fuzz, args=arguments)
+        folder = given.corpus or Path(scratch)
+        fuzzer = forks.Process(target=fuzz, args=(given.target, given.seconds, folder, given.finds, finds))
         fuzzer.start()
         fuzzer.join()
+        replay = [sys.executable, "-m", "bench.fuzz.replay", given.target, folder / given.target]
+        finds.value += bool(subprocess.run(replay, env=ENVIRONMENT).returncode)
     print(f"{given.target}: {finds.value} distinct failures; libFuzzer exited with {fuzzer.exitcode}")
     return bool(finds.value or fuzzer.exitcode)
 

@@ -119,16 +119,18 @@ def _request(dialect, data):
     entries = [Entry(raw, jsonx.obj(jsonx.loads_exact(raw))) for raw in body.elements(own.history_key)]
     json.loads(body.edited({own.history_key: own.cleaned(entries, Cleaner(Flaws(True, True, True, True)))}))
 
-    def translated(into):
+    assert own.facts(RawBody(body.data, wants_all=True)) == own.facts(body), "the facts depend on how it is parsed"
+
+    def translated(into, wants_all=False):
         try:
-            request = translation.read(dialect, body)
+            request = translation.read(dialect, RawBody(body.data, wants_all=wants_all))
             return translation.write(request, Maker("a", into, "m"), dict(mends), streams=bool(data[1] % 2)).body
         except Untranslatable:
             return None
 
     for other in WITH_TOOLS:
         if other != dialect and (written := translated(other)):
-            assert written == translated(other), "a translation is not a function of its request"
+            assert written == translated(other, wants_all=True), "a translation is not a function of its request"
             assert type(json.loads(written)[dialects.BY_NAME[other].history_key]) is list, "it has no history"
 
 

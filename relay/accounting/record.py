@@ -13,17 +13,17 @@ from relay.model.usage import Usage
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # PostgreSQL refuses NUL, and SQLite lone surrogates
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")  # PostgreSQL refuses NUL, and SQLite lone surrogates
 _USAGE_FIELDS = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens")
 
 
 def first_id_at(seconds: float) -> str:
     """Ids sort by time, so the primary key is also the time index."""
-    return f"{max(0, int(seconds * 1e6)):014x}"
+    return min(max(0, int(seconds * 1e6)), 2**56 - 1).to_bytes(7).hex()
 
 
 def new_id(now: float) -> str:
-    return f"{first_id_at(now)}{random.getrandbits(40):010x}"
+    return first_id_at(now) + random.getrandbits(40).to_bytes(5).hex()
 
 
 @dataclass(slots=True, eq=False)
@@ -58,7 +58,7 @@ class AttemptRecord:
             "started_ms": _ms(request_started, self.started),
             "duration_ms": _ms(self.started, self.ended),
             "first_output_ms": _ms(self.started, self.first_output),
-            "usage": self.usage and dict(zip(_USAGE_FIELDS, self.usage, strict=False), estimated=self.usage.estimated),
+            "usage": self.usage and _usage_json(self.usage),
             "cost_usd": self.cost,
             "provider_request_id": self.provider_request_id,
             "evidence": self.evidence,
@@ -207,6 +207,16 @@ def rfc3339(milliseconds: int) -> str:
 
 def storable(text: str | None) -> str | None:
     return text if text is None or text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
+
+
+def _usage_json(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.input_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "output_tokens": usage.output_tokens,
+        "reasoning_tokens": usage.reasoning_tokens,
+        "estimated": usage.estimated,
+    }
 
 
 def _error(verdict: Verdict | None) -> Json | None:

@@ -95,7 +95,7 @@ class Join:
             case Delta(part, text) if not seam.settled and part.kind is Kind.TEXT:
                 text = seam.feed(text)
                 if seam.settled:
-                    self._source = part
+                    self._source = part  # type: ignore[unreachable]
                     self._say(text, out)
             case Delta(part, text) if part is self._source:
                 self._say(text, out)

@@ -1,7 +1,7 @@
 """One attempt's way from the upstream's bytes to the client's: source, tracker, filters, sender."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 from relay.core.held import Release
 from relay.core.sender import Sender
@@ -12,8 +12,8 @@ from relay.model.answer import Began, Event, Part
 from relay.wire.codings import TooLarge
 from relay.wire.jsonx import REFUSED
 
-_MOST_PLAIN = 64  # frames of plain text that go past before they are accounted for
-_LONGEST_PLAIN = 2048
+_MOST_PLAIN: Final = 64  # frames of plain text that go past before they are accounted for
+_LONGEST_PLAIN: Final = 2048
 
 
 class Filter(Protocol):
@@ -31,11 +31,6 @@ class Flow:
     """Most frames are only more text for the open part. `plain_text` knows those by one check in C, and
     each run of them becomes one event later.
     """
-
-    __slots__ = (
-        *("_decode", "_filters", "_last", "_part", "_prefix", "_sender", "_start", "_streams", "_text_of", "_texts"),
-        *("_write", "_held", "is_live", "has_sent", "source", "tracker", "verdict"),
-    )
 
     def __init__(self, tracker: Tracker, sender: Sender, filters: Sequence[Filter] = (), *, streams: bool) -> None:
         self.tracker, self._sender, self._filters, self._streams = tracker, sender, filters, streams
@@ -81,8 +76,10 @@ class Flow:
         except TooLarge:
             self.abandon(TOO_LARGE)
             return b""
-        plain_text, full, waiting = self.plain_text, self._frame, len(self._texts)
-        out = [full(frame) if self._part is None or (text := plain_text(frame)) is None else text for frame in frames]
+        out, waiting = [], len(self._texts)
+        for frame in frames:
+            plain = None if self._part is None else self.plain_text(frame)
+            out.append(self._frame(frame) if plain is None else plain)
         self.tracker.progress += len(self._texts) > waiting
         return b"".join(out)
 

@@ -3,11 +3,11 @@
 import html
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 from relay.wire import jsonx
+from relay.wire.pauses import with_pauses
 
 REDACTED = "[REDACTED]"
 _RUN = 12
@@ -48,6 +48,7 @@ class Masker:
         if "+" in joined:
             self._joined += "\n" + joined.replace("+", " ")  # as a server that decodes a form has it
         self._also = also
+        self._index: tuple[set[str], set[str]] | None = None
 
     def text(self, text: str) -> str:
         return _redacted(text, self.secrets_in(text))
@@ -68,13 +69,13 @@ class Masker:
         return sorted(spans)
 
     def _secrets_by_window(self, text: str) -> Iterator[Span]:
-        for at in range(0, len(text), _WINDOW):
+        for at in with_pauses(range(0, len(text), _WINDOW)):
             spans = self.secrets_in(text[at : at + _WINDOW + _OVERLAP])
             yield from ((at + start, at + end) for start, end in spans if start < _WINDOW)
 
     def is_quoted_in(self, text: str) -> bool:
         """A quick look for a whole credential, in what is not a diagnostic."""
-        quoted = any(map(text.__contains__, self._long))
+        quoted = any(key in text for key in self._long)
         return quoted or (self._also is not None and self._also.is_quoted_in(text))
 
     def value(self, root: Any) -> Any:
@@ -83,7 +84,7 @@ class Masker:
         stack: list[Any] = [box]
         while stack:
             container = stack.pop()
-            for key, member in container.items() if type(container) is dict else enumerate(container):
+            for key, member in with_pauses(container.items() if type(container) is dict else enumerate(container)):
                 if type(member) is str:
                     masked = self.text(member[: jsonx.LARGE])
                     container[key] = masked if len(member) <= jsonx.LARGE else masked[:-_OVERLAP]
@@ -124,7 +125,7 @@ class Masker:
             if len(key) < _RUN and key and key in text:
                 label = "(?i:bearer) " if len(key) < _DUMMY_BELOW else ""
                 spans += (found.span(1) for found in re.finditer(f"{label}({re.escape(key)})", text))
-        runs, halves = (self._joined, self._joined) if len(text) < _WORTH_AN_INDEX else self._index
+        runs, halves = (self._joined, self._joined) if len(text) < _WORTH_AN_INDEX else self._indexed()
         # Any run of 12 covers a whole aligned piece of 6, so most of the text costs one lookup per 6 characters.
         for piece in range(0, len(text) - _HALF_RUN + 1, _HALF_RUN) if runs else ():
             if text[piece : piece + _HALF_RUN] in halves:
@@ -132,12 +133,12 @@ class Masker:
                 spans += [(start, start + _RUN) for start in starts if text[start : start + _RUN] in runs]
         return spans
 
-    @cached_property
-    def _index(self) -> tuple[set[str], set[str]]:
+    def _indexed(self) -> tuple[set[str], set[str]]:
         def windows(size: int) -> set[str]:
             return {self._joined[at : at + size] for at in range(len(self._joined) - size + 1)}
 
-        return windows(_RUN), windows(_HALF_RUN)
+        self._index = self._index or (windows(_RUN), windows(_HALF_RUN))
+        return self._index
 
 
 def _redacted(text: str, spans: Iterable[Span]) -> str:

@@ -60,7 +60,8 @@ class BodySource:
         start += data
         if not self._is_document and not sse.BOM.startswith(start):
             first = (data if len(start) > len(data) + 3 else start.removeprefix(sse.BOM)).lstrip()[:1]
-            self._is_document, self.is_stream = bool(first) and first in b"{[<", first not in b"{[<"
+            self._is_document = first in (b"{", b"[", b"<")
+            self.is_stream = bool(first) and not self._is_document
         if self._is_document and len(start) - len(data) < _SHORT and (end := _END_OF_BARE.search(start, 0, _SHORT)):
             self.is_stream = _is_error(start[: end.start()]) and b'"output"' not in start[: end.start()]  # a response
             self._is_document = not self.is_stream

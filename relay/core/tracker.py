@@ -10,6 +10,7 @@ break and a timeout are inputs like any other. The first verdict stands, and lat
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Final
 
 from relay.core import calls, reasons
 from relay.core.errors import ProviderError, error_in, error_in_words, read_error, shorten
@@ -27,7 +28,7 @@ from relay.wire.jsonx import Json
 TOO_LARGE = truncated(Cut.MALFORMED, f"A frame was over {FRAME_BYTES // MIB} MiB.")
 _TRUST_DONE = "It sent [DONE] with no finish reason. If it ends healthy streams so, set trust_done on the upstream."
 _SHOWN_BY_THEIR_TEXT = (Kind.TEXT, Kind.REASONING, Kind.REFUSAL)
-_OPENING_BRACE = ord("{")
+_OPENING_BRACE: Final = ord("{")
 _COMPLETED = {reason: Verdict(Outcome.COMPLETED, reason) for reason in reasons.USUAL}
 _BILLED_FOR_NOTHING = 100  # tokens
 
@@ -112,10 +113,7 @@ class Tracker:
             payload = None
         if error := error_in(payload, name) or (name == b"error" and error_in_words(payload, data)):
             self.decoder.note_usage(jsonx.obj(payload))
-            self._on_error(error)
-            if name == sse.BARE and self.verdict is None and b"\ndata:" in frame:
-                self._cut(Cut.MALFORMED, "A bare error ran into the frame behind it.")
-            return None
+            return self._on_error(error, ran_on=name == sse.BARE and b"\ndata:" in frame)
         if name == sse.BARE:
             return self._cut(Cut.MALFORMED, "A JSON object came outside any frame.")
         if type(payload) is dict:
@@ -292,13 +290,14 @@ class Tracker:
             self._cut(Cut.MALFORMED, f"More than {HELD_BYTES // MIB} MiB had to be held back.")
         return self.verdict is None
 
-    def _on_error(self, error: ProviderError) -> None:
+    def _on_error(self, error: ProviderError, *, ran_on: bool) -> Release | None:
         self.progress += 1
         self.awaits_rest, self.last_event = True, "error"
         if error.outranks(self._error):
             self._error = error
             if self.decoder.errors_are_final or error.is_refusal:
-                self._lose(error.verdict(self._masker))
+                return self._lose(error.verdict(self._masker))
+        return self._cut(Cut.MALFORMED, "A bare error ran into the frame behind it.") if ran_on else None
 
     def _on_done(self, frame: bytes) -> Release | None:
         self.last_event, release = "[DONE]", None

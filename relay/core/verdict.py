@@ -1,6 +1,5 @@
 """How an attempt ended. The client's ending, the row, the metrics and upstream health are all made from this."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
@@ -109,22 +108,6 @@ SHUTDOWN = failed(Failure.SHUTDOWN, 503, "The relay shut down before the answer 
 CRASHED = failed(Failure.CRASHED, 503, "The relay stopped without warning while this request was open.")
 BUG = failed(Failure.BUG, 500, "The relay hit an internal error. Its log has the details.")
 SEAM_MISMATCH = failed(Failure.SEAM_MISMATCH, 502, "The continuation did not join the text already sent.")
-
-
-class Rejection(Exception):
-    """The relay refuses a request itself."""
-
-    def __init__(
-        self,
-        status: int,
-        reason: str,
-        message: str,
-        *,
-        code: str | None = None,
-        headers: Sequence[tuple[bytes, bytes]] = (),
-    ) -> None:
-        self.verdict = Verdict(Outcome.REJECTED, reason, status, message, None, code or reason, error_type(status))
-        self.headers = list(headers)
 
 
 def error_type(status: int) -> str | None:

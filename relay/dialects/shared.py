@@ -4,8 +4,6 @@ from typing import Annotated, Any
 
 import msgspec
 
-from relay.dialects.usage import merged_usage, read_usage
-from relay.model.dialect import Decoder
 from relay.model.usage import Usage
 from relay.wire.jsonx import Json, integer, obj
 from relay.wire.raw_body import RawBody
@@ -13,15 +11,6 @@ from relay.wire.raw_body import RawBody
 _FEWEST_TOKENS = 16  # room for a seam, and the lowest limit that the Responses API takes
 
 NOT_BLANK = Annotated[str, msgspec.Meta(pattern=r"\S")]  # whitespace in arguments may not be progress
-
-
-class UsageReader(Decoder):
-    def note_usage(self, payload: Json) -> None:
-        if report := payload.get("usage"):
-            self.report = merged_usage(self.report, obj(report))
-
-    def usage(self) -> Usage | None:
-        return read_usage(self.report)
 
 
 class Tool(msgspec.Struct, gc=False):

@@ -1,7 +1,17 @@
 """Reads any provider's usage object. The field names tell the dialects apart."""
 
+from relay.model.decoder import Decoder
 from relay.model.usage import Usage, count
 from relay.wire.jsonx import Json, obj, objects, string
+
+
+class UsageReader(Decoder):
+    def note_usage(self, payload: Json) -> None:
+        if report := payload.get("usage"):
+            self.report = merged_usage(self.report, obj(report))
+
+    def usage(self) -> Usage | None:
+        return read_usage(self.report)
 
 
 def merged_usage(earlier: Json, later: Json) -> Json:

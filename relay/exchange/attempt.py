@@ -1,40 +1,30 @@
 """One try at one target, on any path: sending the request, its clocks, and a response that is an error."""
 
 import asyncio
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from relay.accounting.record import AttemptRecord
-from relay.config import Policy
 from relay.core import errors, recovery
 from relay.core.limits import ERROR_BODY_BYTES, HELD_BYTES, MIB
-from relay.core.masking import Masker
 from relay.core.verdict import LOST, OUR_OWN, Cut, Failure, Verdict, failed, truncated
-from relay.exchange.client import ClientWriter
 from relay.exchange.failures import HttpError
-from relay.gateway.heavy_work import HeavyWork
 from relay.upstream import headers
-from relay.upstream.connection import Connection, Headers
-from relay.upstream.pool import OutOfResources, Pool, Unreachable
+from relay.upstream.connection import Connection, Headers, Listener
+from relay.upstream.pool import OutOfResources, Unreachable
 from relay.upstream.provider import Upstream
-from relay.wire import big_json
+from relay.upstream.upload import Upload, in_slices
 from relay.wire.codings import CodingError, CompressibleBody, Inflater, inflater_for
+
+if TYPE_CHECKING:
+    from relay.exchange.driver import Driver
 
 REDIAL_WITHIN = 1.0  # a pooled connection that closes later than this may have begun the work
 _QUICKLY_MASKED = 2**14
-
-
-class Upload(Protocol):
-    """A body that is not held in memory."""
-
-    length: int | None
-    can_repeat: bool
-
-    def pieces(self) -> AsyncIterator[bytes]: ...
 
 
 @dataclass(slots=True)
@@ -45,31 +35,12 @@ class Outgoing:
     is_fresh: bool = False  # it must not be sent twice, so it cannot risk a pooled connection having gone stale
 
 
-class Owner(Protocol):
-    """An attempt's view of its driver."""
-
-    pool: Pool
-    policy: Policy
-    masker: Masker
-    client: ClientWriter
-    heavy: HeavyWork
-
-    def account(self) -> None: ...
-
-    def wake_by(self, at: float) -> None: ...
-
-    def on_attempt_ended(self, attempt: "Attempt") -> None: ...
-
-    def on_bug(self, error: Exception) -> None: ...
-
-
-class Attempt(ABC):
+class Attempt(Listener):
     """It is driven by its connection and its owner's timer. Only dialling and uploading need a task."""
 
     translated = False
     has_output = False
     status = 0
-    headers: Headers = []  # noqa: RUF012 - replaced, never changed
     http_error: HttpError | None = None
     sent_at: float | None = None
     received = 0  # bytes of the body
@@ -78,12 +49,17 @@ class Attempt(ABC):
     _task: asyncio.Task[None] | None = None
     _inflater: Inflater | None = None
     _error_body: bytearray | None = None
-    _on_the_clock = _is_uploading = _hung_up_late = False  # no clock runs while dialling, or waiting for the client
+    _on_the_clock = False  # no clock runs while dialling, or waiting for the client
+    _is_uploading = False
+    _hung_up_late = False
 
-    def __init__(self, owner: Owner, index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing) -> None:
+    def __init__(
+        self, owner: "Driver", index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing
+    ) -> None:
         self._owner, self.index, self.upstream, self.record = owner, index, upstream, record
         self._policy, self._streams = owner.policy, outgoing.streams
         self.outgoing: Outgoing | None = outgoing  # until a response shows that it need not be sent again
+        self.headers: Headers = []
         self._byte_at = self._progress_at = record.started
 
     @property
@@ -328,9 +304,3 @@ class Attempt(ABC):
             returned = headers.returned(self.status, self.headers, masker)
             self.http_error = HttpError(returned, masked, self.status)
         self.finish(verdict)
-
-
-async def in_slices(data: bytes) -> AsyncIterator[bytes]:
-    for piece in big_json.slices(data):
-        yield bytes(piece)
-        await asyncio.sleep(0)  # other streams, if the upstream never makes this one wait

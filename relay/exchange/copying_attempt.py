@@ -2,14 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
 from time import monotonic
-from typing import Protocol
 
 from relay.accounting.record import AttemptRecord
 from relay.core.limits import HELD_BYTES
 from relay.core.verdict import PASSED, Cut, Verdict, truncated
 from relay.dialects.usage import read_usage
-from relay.exchange.attempt import Attempt, Outgoing, Owner
+from relay.exchange.attempt import Attempt, Outgoing
+from relay.exchange.driver import Driver
 from relay.model.usage import Usage
 from relay.upstream.connection import Headers
 from relay.upstream.provider import Upstream
@@ -21,11 +22,6 @@ _USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')
 _PRICED_BY = re.compile(rb'"(model|service_tier)"\s*:\s*"([ !#-\[\]-~]{1,256})"')
 _IMAGE = re.compile(rb'"(?:b64_json|url)"\s*:\s*"')
 _DECODER = json.JSONDecoder()
-
-
-class CopyOwner(Owner, Protocol):
-    def start_response(self, attempt: Attempt, length: int | None = None) -> None:
-        """`length` is that of a body which replaces the upstream's."""
 
 
 class Meter:
@@ -65,11 +61,10 @@ class Meter:
 
 
 class CopyingAttempt(Attempt):
-    _owner: CopyOwner
-
     def __init__(
         self,
-        owner: CopyOwner,
+        owner: Driver,
+        start_response: Callable[[Attempt, int | None], None],
         index: int,
         upstream: Upstream,
         record: AttemptRecord,
@@ -77,6 +72,7 @@ class CopyingAttempt(Attempt):
         meter: Meter | None,
     ) -> None:
         super().__init__(owner, index, upstream, record, outgoing)
+        self._start_response = start_response
         self._meter, self._is_read = meter, outgoing.head.startswith((b"GET ", b"HEAD "))
 
     def on_head(self, status: int, received: Headers) -> None:
@@ -90,7 +86,7 @@ class CopyingAttempt(Attempt):
         if self.status >= 400 or not self._is_read:
             super()._on_error(verdict, masked)
             return
-        self._owner.start_response(self, len(masked or b""))  # a download's redirect, which is the client's to follow
+        self._start_response(self, len(masked or b""))  # a download's redirect, which is the client's to follow
         self._owner.client.write(masked or b"", True)
         self.finish(PASSED)
 
@@ -108,7 +104,7 @@ class CopyingAttempt(Attempt):
             return
         if not self.has_output:
             self.has_output, self.record.first_output = True, monotonic()
-            self._owner.start_response(self)
+            self._start_response(self, None)
         has_room = self._owner.client.write(data, end is Cut.EOF)
         try:
             if self._meter is not None:

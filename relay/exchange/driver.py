@@ -13,7 +13,8 @@ from relay.core import echo
 from relay.core.limits import MIB
 from relay.core.masking import Masker
 from relay.core.recovery import NextAttempt
-from relay.core.verdict import BUG, CANCELLED, OVERTAKEN, Failure, Rejection, Verdict, failed
+from relay.core.rejection import Rejection
+from relay.core.verdict import BUG, CANCELLED, OVERTAKEN, Failure, Verdict, failed
 from relay.exchange.attempt import Attempt
 from relay.exchange.client import ClientWriter
 from relay.exchange.picker import TargetPicker
@@ -73,7 +74,6 @@ class Driver(ABC):
         self._running: list[Attempt] = []
         self._ended: list[Attempt] = []
         self._timer = DeadlineTimer(self._gateway.timers, self._on_timer)
-        self.wake_by = self._timer.no_later_than
 
     async def run(self) -> Verdict:
         """The client has been told of the verdict that this returns."""
@@ -97,6 +97,9 @@ class Driver(ABC):
             self._told = self._error = None
 
     # Called by the attempts
+
+    def wake_by(self, at: float) -> None:
+        self._timer.no_later_than(at)
 
     def on_attempt_ended(self, attempt: Attempt) -> None:
         self._running.remove(attempt)

@@ -13,10 +13,12 @@ from relay.accounting.record import AttemptRecord
 from relay.core.flow import Flow
 from relay.core.limits import MIB
 from relay.core.verdict import Cause, Verdict
-from relay.exchange.attempt import REDIAL_WITHIN, Outgoing, in_slices
-from relay.exchange.tracked_attempt import TrackedAttempt, TurnOwner
+from relay.exchange.attempt import REDIAL_WITHIN, Outgoing
+from relay.exchange.tracked_attempt import TrackedAttempt
 from relay.exchange.turn import IN_A_THREAD_ABOVE
+from relay.exchange.turn_driver import TurnDriver
 from relay.upstream.connection import Headers
+from relay.upstream.upload import in_slices
 from relay.upstream.websocket import UpgradeRefused, UpstreamSocket
 from relay.wire import jsonx
 from relay.wire.codings import CompressibleBody
@@ -42,7 +44,7 @@ class Handshake(NamedTuple):
 class SocketAttempt(TrackedAttempt):
     def __init__(
         self,
-        owner: TurnOwner,
+        owner: TurnDriver,
         index: int,
         record: AttemptRecord,
         outgoing: Outgoing,
@@ -77,7 +79,7 @@ class SocketAttempt(TrackedAttempt):
         may_redial = reused and not self.outgoing.is_fresh
         if reused and not await _drop_late_events(connection):
             return False
-        self.sent_at = monotonic()
+        self.sent_at = sent_at = monotonic()
         self._start_clocks()
         try:
             await self._send_message(connection)
@@ -91,7 +93,7 @@ class SocketAttempt(TrackedAttempt):
                 self.on_data(_frame(await connection.recv(decode=False)))
         except ConnectionClosed as closed:
             if not self.status:
-                if may_redial and monotonic() - self.sent_at <= REDIAL_WITHIN:
+                if may_redial and monotonic() - sent_at <= REDIAL_WITHIN:
                     return False
                 self.on_head(200, [])
             self.on_end(b"", isinstance(closed, ConnectionClosedOK))

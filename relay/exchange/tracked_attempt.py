@@ -2,7 +2,7 @@
 
 import re
 from time import monotonic
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from relay.accounting.record import AttemptRecord
 from relay.core import recovery
@@ -10,38 +10,28 @@ from relay.core.flow import Flow
 from relay.core.tracker import State
 from relay.core.verdict import Cut, Failure, Verdict
 from relay.evidence.capture import Recording
-from relay.exchange.attempt import Attempt, Outgoing, Owner
+from relay.exchange.attempt import Attempt, Outgoing
 from relay.upstream.provider import Upstream
+
+if TYPE_CHECKING:
+    from relay.exchange.turn_driver import TurnDriver
 
 _WAIT_FOR_DONE = 0.25
 _PRICED_BY = ("model", "service_tier", "tool_usage", "cost")
 _EVENT_NAME = re.compile(r"[\w.\[\]-]{1,64}", re.ASCII)
 
 
-class TurnOwner(Owner, Protocol):
-    hold_until: float
-    wrote_at: float
-
-    def on_output(self, attempt: "TrackedAttempt") -> None: ...
-
-    def deliver(self, attempt: "TrackedAttempt", data: bytes, last: bool) -> bool:
-        """Returns whether the client can take more at once."""
-
-    def takes_done(self) -> bool: ...
-
-
 class TrackedAttempt(Attempt):
-    _owner: TurnOwner
     recording: Recording | None = None
     is_plain = False  # the last read ended in plain text, so the next may be only more of it
     _seen_progress = 0
 
     def __init__(
-        self, owner: TurnOwner, index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing, flow: Flow
+        self, owner: "TurnDriver", index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing, flow: Flow
     ) -> None:
         super().__init__(owner, index, upstream, record, outgoing)
-        self.flow, self.tracker = flow, flow.tracker
-        self._plain_text, self._write = flow.plain_text, owner.client.write
+        self._driver, self.flow, self.tracker = owner, flow, flow.tracker
+        self._client = owner.client
         self._longest_gap = 0.0
 
     @property
@@ -56,11 +46,11 @@ class TrackedAttempt(Attempt):
 
     def on_data(self, data: bytes) -> None:
         """The path of a token."""
-        if self.is_plain and (out := self._plain_text(data)) is not None:
-            if out and not self._write(out):
+        if self.is_plain and (out := self.flow.plain_text(data)) is not None:
+            if out and not self._client.write(out):
                 self._wait_for_client()
             now = monotonic()
-            if not out and now > self._owner.hold_until and not self.tracker.held.committed:
+            if not out and now > self._driver.hold_until and not self.tracker.held.committed:
                 self._pass_on(self.flow.commit())
             if now - self._progress_at > self._longest_gap:
                 self._longest_gap = now - self._progress_at
@@ -75,10 +65,10 @@ class TrackedAttempt(Attempt):
             end = Cut.RESET
         if self.recording is not None:
             self.recording.add(data, self._byte_at)
-        self._owner.wrote_at = max(self._owner.wrote_at, self.text_at)
+        self._driver.wrote_at = max(self._driver.wrote_at, self.text_at)
         frames = tracker.data_frames
         out = flow.feed(data) if data else b""
-        if self._byte_at > self._owner.hold_until and not tracker.held.committed and tracker.verdict is None:
+        if self._byte_at > self._driver.hold_until and not tracker.held.committed and tracker.verdict is None:
             flow.catch_up()
             out += flow.commit() if tracker.data_frames > frames else b""
         if end is not None:
@@ -99,7 +89,7 @@ class TrackedAttempt(Attempt):
         return self.flow.end(cut, detail)
 
     def _pass_on(self, out: bytes) -> None:
-        owner, flow, tracker, record, now = self._owner, self.flow, self.tracker, self.record, self._byte_at
+        owner, flow, tracker, record, now = self._driver, self.flow, self.tracker, self.record, self._byte_at
         if tracker.progress != self._seen_progress:
             if self.has_output:
                 self._longest_gap = max(self._longest_gap, now - self._progress_at)
@@ -137,7 +127,7 @@ class TrackedAttempt(Attempt):
 
     def _conclude(self, verdict: Verdict) -> Verdict:
         flow, tracker, record = self.flow, self.tracker, self.record
-        self._owner.wrote_at, self.is_plain = max(self._owner.wrote_at, self.text_at), False
+        self._driver.wrote_at, self.is_plain = max(self._driver.wrote_at, self.text_at), False
         flow.abandon(verdict)
         if verdict.reason != Failure.BUG:  # which counts even after a good terminal: the client may not have got that
             verdict = flow.verdict or tracker.verdict or verdict
@@ -152,5 +142,5 @@ class TrackedAttempt(Attempt):
 
     def _evidence(self, now: float) -> dict[str, Any]:
         name = self.tracker.last_event
-        name = self._owner.masker.text(name) if _EVENT_NAME.fullmatch(name) else name and "other"
+        name = self._driver.masker.text(name) if _EVENT_NAME.fullmatch(name) else name and "other"
         return super()._evidence(now) | {"frames": self.tracker.data_frames, "last_event": name or None}

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 
 from relay import dialects, translation
 from relay.core.limits import MIB
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.exchange.driver import Exchange
 from relay.model.dialect import Dialect, Prefill, RequestFacts, Resumption
 from relay.model.history import Cleaner, Entry, Flaws
@@ -29,14 +29,14 @@ _NAMING_STORED = frozenset({"previous_response_id", "conversation"})
 Resume = Callable[[Dialect, Collection[Prefill]], Resumption | None]
 
 
-def read_object(exchange: Exchange, data: bytes, lists: Collection[str] = ()) -> RawBody:
+def read_object(exchange: Exchange, data: bytes, lists: Collection[str] = (), *, wants_all: bool = False) -> RawBody:
     """`lists` are the members whose elements will be looked at."""
     client = exchange.record.client
     try:
-        body = RawBody(data)
+        body = RawBody(data, wants_all=wants_all)
         body.require_sparse(lists)
         exchange.gateway.quotas.inspect(client, body)
-        if client and not _NAMING_STORED.isdisjoint(body.members) and body.repeats_a_key():
+        if client and not _NAMING_STORED.isdisjoint(body.by_name) and body.repeats_a_key():
             raise ValueError("it gives a key twice")  # the provider might read the id whose owner was not checked
     except TypeError:
         raise Rejection(400, "invalid_json", "The request must be a JSON object.") from None
@@ -65,8 +65,7 @@ def route_of(exchange: Exchange, model: str) -> Route:
 def cleaned(dialect: Dialect, body: RawBody, unwanted: Flaws) -> tuple[RawBody, int]:
     """Also returns how many calls were removed."""
     key, cleaner = dialect.history_key, Cleaner(unwanted)
-    entries = (Entry(raw, jsonx.obj(jsonx.loads_exact(raw))) for raw in body.elements(key))
-    history = dialect.cleaned(entries, cleaner)
+    history = dialect.cleaned(map(Entry.read, body.elements(key)), cleaner)
     return RawBody(body.edited({key: history})) if history else body, cleaner.removed_calls
 
 
@@ -87,7 +86,8 @@ class Turn:
 
     def __init__(self, exchange: Exchange, dialect: Dialect, data: bytes, query: bytes, model: str = "") -> None:
         """`model` is one that the path names."""
-        body, record = read_object(exchange, data, (dialect.history_key, "tools")), exchange.record
+        record, may_translate = exchange.record, dialect.name in exchange.gateway.routing.translated
+        body = read_object(exchange, data, (dialect.history_key, "tools"), wants_all=may_translate)
         self.dialect, self.query = dialect, exchange.headers.query(query)
         self.model = jsonx.string(body.get("model"))
         if model and model != self.model:

@@ -57,10 +57,8 @@ class TurnDriver(Driver):
     """
 
     _running: list[TrackedAttempt]  # type: ignore[assignment]
-    _told: TrackedAttempt | None
     _committed: AttemptRecord | None = None
     _resumed_at: int | None = None  # how many attempts came before the first continuation
-    _call_had_begun = _is_rewritten = _was_prefilled = False
 
     def __init__(self, exchange: Exchange, turn: Turn, targets: list[Target]) -> None:
         super().__init__(exchange, turn.route, targets, turn.body)
@@ -72,6 +70,7 @@ class TurnDriver(Driver):
         )
         self._mends: dict[int, Mends] = {}  # by target: those on trial
         self._sent: dict[int, tuple[bool, jsonx.Json | None]] = {}  # by target: what a mend could undo
+        self._call_had_begun = self._is_rewritten = self._was_prefilled = False
         self.wrote_at = record.started
         self.hold_until = record.started + self.policy.hold_timeout if turn.streams else inf
 
@@ -83,6 +82,7 @@ class TurnDriver(Driver):
         self._win(attempt)
 
     def deliver(self, attempt: TrackedAttempt, data: bytes, last: bool) -> bool:
+        """Returns whether the client can take more at once."""
         if self._committed is None:
             self._win(attempt)
             self._committed, self._record.first_output = attempt.record, monotonic()
@@ -273,7 +273,8 @@ class TurnDriver(Driver):
 
     def _send_failure(self, verdict: Verdict) -> None:
         turn, client, sender, request_id = self._turn, self.client, self.sender, self._record.id
-        attempt = self._told if self._told and self._told.record.verdict is verdict else None
+        told = self._told
+        attempt = told if isinstance(told, TrackedAttempt) and told.record.verdict is verdict else None
         translated = bool(attempt and attempt.translated)
         if verdict is INTERRUPTED:
             client.start_stream([])

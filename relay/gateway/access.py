@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from relay.config import Config, ConfigError
 from relay.config.clients import owners_by_digest
 from relay.config.values import digest_of
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.upstream.headers import ClientHeaders
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from math import inf
 
 from relay.config import Limits
-from relay.core.verdict import CANCELLED, Failure, Rejection, Verdict
+from relay.core.rejection import Rejection
+from relay.core.verdict import CANCELLED, Failure, Verdict
 
 _SPARE_FILES = 64
 _SMALL = 2**18

@@ -11,7 +11,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from relay.accounting.prices import Prices
 from relay.accounting.record import Record
 from relay.config import Client, Config, globs
-from relay.core.verdict import Outcome, Rejection
+from relay.core.rejection import Rejection
+from relay.core.verdict import Outcome
 from relay.gateway import side_doors
 from relay.gateway.counters import NANO, Claim, Counters, Limit, Refusal
 from relay.gateway.reserving import ASSUMED_OUTPUT, RUNNING_THE_MODEL, Reserving
@@ -69,7 +70,7 @@ class Quotas:
             return
         if body.repeats_a_key():
             raise ValueError("it gives a key twice")
-        if side_doors.FIELDS.isdisjoint(body.members):
+        if side_doors.FIELDS.isdisjoint(body.by_name):
             return
         if limits.models and not all(map(limits.lists, side_doors.other_models(body))):
             message = f"The client {client} may not use a model that this request names as a fallback or in a tool."

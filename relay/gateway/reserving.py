@@ -6,7 +6,7 @@ from math import ceil
 
 from relay.accounting.prices import Prices
 from relay.accounting.record import Record
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.gateway.counters import NANO
 from relay.upstream.routing import Target
 

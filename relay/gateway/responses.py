@@ -3,7 +3,7 @@
 import anyio
 import anyio.to_thread
 
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.gateway.workers import Workers
 from relay.ledger import queries
 from relay.ledger.database import Database, LedgerUnavailable

@@ -7,11 +7,12 @@ from typing import Any
 from relay.accounting.record import Row
 from relay.accounting.totals import AMOUNTS, increments
 from relay.core.verdict import Outcome
+from relay.wire.pauses import with_pauses
 
 Key = tuple[Any, ...]
 Sums = defaultdict[Key, list[float]]  # the amounts are in the order of AMOUNTS
 
-TOTALLED_BY = ("upstream", "model", "client")
+TOTALLED_BY: tuple[str, ...] = ("upstream", "model", "client")
 _PLACES = {name: place for place, name in enumerate(AMOUNTS)}
 
 
@@ -21,7 +22,7 @@ def empty() -> Sums:
 
 def add_rows(sums: Sums, rows: Iterable[Row], key_of: Callable[[Row, str], Key]) -> Sums:
     """`key_of` gets the row, and the upstream that an amount counts under."""
-    for row in rows:
+    for row in with_pauses(rows):
         current, amounts = None, []
         for upstream, name, amount in increments(row):
             if upstream != current:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from relay.model.arguments import are_cut, are_unreadable
-from relay.wire.jsonx import Json, Verbatim, are_all_json, key_of
+from relay.wire.jsonx import Json, Verbatim, are_all_json, key_of, loads_exact, obj
 
 ENVELOPE_PREFIX = "relay1:"  # marks reasoning that the relay wrapped for a client of another dialect
 
@@ -15,6 +15,10 @@ class Entry(NamedTuple):
 
     raw: Verbatim
     fields: Json
+
+    @classmethod
+    def read(cls, raw: Verbatim) -> "Entry":
+        return cls(raw, obj(loads_exact(raw)))
 
 
 @dataclass(slots=True)

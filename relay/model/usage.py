@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
+
+from relay.wire.pauses import with_pauses
 
 _CHARS_PER_TOKEN = 4
 _MOST = 2**31 - 1
@@ -28,7 +31,7 @@ class Usage(NamedTuple):
 
 def count(value: Any) -> int:
     """A count as a provider gave it, or 0 if it makes no sense."""
-    return int(value) if type(value) in (int, float) and 0 <= value <= _MOST else 0
+    return int(value) if (type(value) is int or type(value) is float) and 0 <= value <= _MOST else 0
 
 
 def tokens_in(characters: int) -> int:
@@ -43,7 +46,9 @@ def prompt_tokens(body: bytes) -> int:
 
 def _sizes_of(opening: re.Pattern[bytes], body: bytes) -> Iterator[int]:
     at = 0
-    while at < len(body):
+    for _ in with_pauses(repeat(None)):
+        if at >= len(body):
+            return
         if found := opening.search(body, at, at + _SLICE + 512):
             at = max(body.find(b'"', found.end()), found.end())
             yield at - found.start()

@@ -23,7 +23,7 @@ _FROM_ZERO = (
 _USUAL_ENDING = {"chat": "stop", "completions": "stop", "responses": "completed", "messages": "end_turn"}
 _OVERLOADED = ("too_many_open_requests", "too_many_held_bytes")
 _RECOVERIES = ("retry", "failover", "hedge", "continuation")
-_SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0)
+_SECONDS = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0]
 
 # name: (help, labels)
 _COUNTERS = {

@@ -42,7 +42,7 @@ def write(request: Request, maker: Maker, mends: Mends, *, streams: bool) -> Tra
     if sum(map(len, restoration.stops)) > _MOST_STOP_CHARS:
         raise Untranslatable(f"stop sequences of more than {_MOST_STOP_CHARS} characters")
     request.limit = request.limit and mended_limit(request.limit, mends)
-    dumps = big_json.dumps if len(request.messages) > LONG_HISTORY else jsonx.dumps
+    dumps = big_json.dumps if len(request.messages) > LONG_HISTORY else jsonx.dumps_prose
     written = {"model": maker.model, **writer.write(request, mends, streams), "stream": streams or None}
     written = {key: value for key, value in written.items() if value is not None and mends.get(key) != "drop"}
     settings = {key: value for key, value in written.items() if key not in _BULKY}

@@ -24,7 +24,7 @@ def unknown(what: str, kind: Any) -> Untranslatable:
 
 def refuse_any(body: RawBody, keys: Iterable[str]) -> None:
     for key in keys:
-        if key in body.members and (body.get(key) or (key.endswith("_options") and body.get(key) == {})):
+        if key in body.by_name and (body.get(key) or (key.endswith("_options") and body.get(key) == {})):
             raise Untranslatable(key)
 
 
@@ -86,7 +86,7 @@ def limit(value: Any) -> int | None:
 
 
 def number(value: Any) -> float | None:
-    return value if type(value) in (int, float) else None
+    return value if type(value) in (int, float) and abs(value) < 2**53 else None
 
 
 def strings(value: Any) -> list[str]:

@@ -106,7 +106,7 @@ def _read_item(request: Request, item: Json) -> Message:
         return Message("user" if kind == "mcp_approval_response" else "assistant", [reading.provider_step(item)])
     if kind == "configuration_update":
         request.effort = string(obj(item.get("reasoning")).get("effort")) or request.effort
-    if kind in (*_TELL_NOTHING, "tool_search_call", "configuration_update"):
+    if kind in _TELL_NOTHING or kind in ("tool_search_call", "configuration_update"):
         return Message("assistant", [])
     raise reading.unknown("an item", kind)
 

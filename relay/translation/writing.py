@@ -6,6 +6,7 @@ from typing import Any
 
 from relay.model.request import Content, Document, Format, Message, PastCall, Request, Result, Tool
 from relay.wire.jsonx import Json, Verbatim, as_text, dumps, obj
+from relay.wire.pauses import with_pauses
 
 LONG_HISTORY = 2048  # messages
 _PACKED_AT_ONCE = 32
@@ -25,7 +26,7 @@ def drained(messages: list[Message], written: list[Any]) -> Iterable[Message]:
 def _drained(messages: list[Message], written: list[Any]) -> Iterator[Message]:
     messages.reverse()
     packed = 0
-    while messages:
+    for _ in with_pauses(range(len(messages))):
         yield messages.pop()
         if len(written) - packed > _PACKED_AT_ONCE:
             written[packed:-2] = [Verbatim(dumps(written[packed:-2])[1:-1])]

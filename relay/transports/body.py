@@ -8,7 +8,7 @@ from time import monotonic
 from starlette.types import Receive
 
 from relay.core.limits import MIB, REQUEST_BYTES
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.exchange.driver import ClientLeft, Exchange
 from relay.gateway.admission import too_many_held_bytes
 from relay.transports.http_client import HttpClient

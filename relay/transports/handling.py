@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from relay.core.verdict import SHUTDOWN, Outcome, Rejection, Verdict
+from relay.core.rejection import Rejection
+from relay.core.verdict import SHUTDOWN, Outcome, Verdict
 from relay.exchange.driver import Exchange, verdict_of
 from relay.exchange.failures import HttpError, error_response
 from relay.model.dialect import Dialect

@@ -1,6 +1,7 @@
 """An HTTP client of the relay, written to without waiting."""
 
 from collections.abc import Callable
+from typing import Final
 
 from starlette.types import Scope, Send
 
@@ -11,7 +12,7 @@ from relay.upstream.connection import Headers
 from relay.wire import sse
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
-_COPIED_BELOW = 2**14
+_COPIED_BELOW: Final = 2**14
 
 
 class HttpClient(ClientWriter):
@@ -37,7 +38,7 @@ class HttpClient(ClientWriter):
 
     def start_stream(self, headers: Headers) -> None:
         if not self.started:
-            if b"event-stream" not in dict(headers).get(b"content-type", b""):
+            if dict(headers).get(b"content-type", b"").find(b"event-stream") < 0:
                 headers = [pair for pair in headers if pair[0] not in (b"content-type", b"cache-control")]
                 headers += _STREAM_HEADERS
             self.start(200, [*headers, (b"x-accel-buffering", b"no")])

@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from relay.core.limits import SPOOLED_BYTES, UPLOAD_BYTES
-from relay.core.verdict import Failure, Rejection
-from relay.exchange.attempt import Upload
+from relay.core.rejection import Rejection
+from relay.core.verdict import Failure
 from relay.gateway.admission import Admission
 from relay.transports.body import too_large
 from relay.transports.payload import Names, Payload, bad_form
+from relay.upstream.upload import Upload
 from relay.wire.codings import CompressibleBody
 
 _PIECE = 2**16

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from starlette.types import Receive
 
 from relay.core.limits import MIB, REQUEST_BYTES, UPLOAD_BYTES
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.exchange.driver import Exchange
 from relay.exchange.turn import IN_A_THREAD_ABOVE, read_object
 from relay.transports import body

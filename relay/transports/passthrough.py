@@ -9,7 +9,8 @@ from starlette.types import Receive, Scope, Send
 from relay import dialects
 from relay.accounting.record import AttemptRecord, Record
 from relay.core.recovery import NextAttempt
-from relay.core.verdict import PASSED, Outcome, Rejection, Verdict
+from relay.core.rejection import Rejection
+from relay.core.verdict import PASSED, Outcome, Verdict
 from relay.exchange.attempt import Attempt, Outgoing
 from relay.exchange.copying_attempt import CopyingAttempt, Meter
 from relay.exchange.driver import Driver, Exchange
@@ -187,7 +188,8 @@ class Passthrough(Driver):
         is_stateless = call.plain_path in _OF_A_DIALECT or _LEAVES_NOTHING.fullmatch(call.plain_path)
         self._is_safe_to_repeat = bool(call.only_reads or is_stateless)
 
-    def start_response(self, attempt: Attempt, length: int | None = None) -> None:
+    def _start_response(self, attempt: Attempt, length: int | None) -> None:
+        """`length` is that of a body which replaces the upstream's."""
         sent = headers.returned(attempt.status, attempt.headers, self.masker, same_body=length is None)
         if length is not None:
             sent.append((b"content-length", b"%d" % length))
@@ -216,7 +218,7 @@ class Passthrough(Driver):
         meter = Meter(payload.fields, counts_images=call.plain_path.startswith("/images/")) if call.spends else None
         if call.method == "POST" and call.plain_path == "/conversations" and self._record.client:
             meter = self._conversation = Meter({}, counts_images=False, start_bytes=_LARGEST_CONVERSATION)
-        return CopyingAttempt(self, index, target.upstream, record, outgoing, meter)
+        return CopyingAttempt(self, self._start_response, index, target.upstream, record, outgoing, meter)
 
     def _complete_record(self) -> None:
         super()._complete_record()

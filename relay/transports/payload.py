@@ -6,9 +6,9 @@ from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.dialects.responses import conversation_id
-from relay.exchange.attempt import Upload, in_slices
+from relay.upstream.upload import Upload, in_slices
 from relay.wire import jsonx
 from relay.wire.codings import CompressibleBody
 from relay.wire.raw_body import RawBody

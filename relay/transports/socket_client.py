@@ -12,14 +12,12 @@ from relay.wire.raw_body import RawBody
 
 
 class SocketClient(ClientWriter):
-    status = 101
-
     def __init__(self, connection: SocketConnection, admission: Admission) -> None:
         self._connection, self._admission = connection, admission
         self._on_lost: Callable[[], None] | None = None
         self._framer = sse.Framer()
         self.stream_id: str | None = None
-        self.gone = False
+        self.status, self.gone = 101, False
 
     def leave(self) -> None:
         self.gone = True

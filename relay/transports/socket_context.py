@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from relay.core.limits import REQUEST_BYTES
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.dialects.responses import input_items
 from relay.gateway.admission import Holding
 from relay.wire import big_json, jsonx

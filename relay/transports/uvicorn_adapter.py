@@ -22,7 +22,7 @@ from websockets.protocol import OPEN
 
 from relay.core.limits import MIB, REQUEST_BYTES
 from relay.gateway.admission import Admission, Holding
-from relay.upstream.headers import header_line
+from relay.upstream.headers import header_lines
 from relay.wire.fragments import Fragmenter
 
 SCOPE_KEY = "relay.connection"
@@ -88,7 +88,7 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
             self._head_bytes += len(data)
             if self._head_bytes > _MOST_HEAD_BYTES:
                 self.send_400_response("The request's headers are too large.")
-        elif self.owed_since is None and self.cycle is not None and self.cycle.response_complete:
+        elif self.owed_since is None and self.cycle and self.cycle.response_complete:
             self.owed_since = time.monotonic()  # the rest of a refused body
 
     def on_message_begin(self) -> None:
@@ -184,7 +184,7 @@ class Response:
         cycle.keep_alive &= not close
         self._head = b"%b%b%b%b\r\n" % (
             STATUS_LINE[status],
-            b"".join(map(header_line, headers)),
+            header_lines(headers),
             b"transfer-encoding: chunked\r\n" if self.is_chunked else b"",
             b"" if cycle.keep_alive else b"connection: close\r\n",
         )

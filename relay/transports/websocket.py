@@ -8,8 +8,9 @@ from starlette.types import Receive, Scope, Send
 
 from relay.accounting.record import Record
 from relay.core.limits import MIB, REQUEST_BYTES
+from relay.core.rejection import Rejection
 from relay.core.sender import Sender
-from relay.core.verdict import INTERRUPTED, Outcome, Rejection, Verdict
+from relay.core.verdict import INTERRUPTED, Outcome, Verdict
 from relay.dialects import RESPONSES
 from relay.dialects.responses.encoder import ResponsesEncoder
 from relay.exchange.driver import ClientLeft, Exchange

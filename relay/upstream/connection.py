@@ -5,26 +5,31 @@ and its write. No cookie is kept, no redirect is followed, and no byte that arri
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, Final, cast
 
 import httptools
 
 Headers = list[tuple[bytes, bytes]]
 
 _MOST_HEAD_BYTES = 2**18
-_LONG_READ = 2**17
+_LONG_READ: Final = 2**17
 _WAIT_FOR_BODY_END = 1.0
 
 
-class Listener(Protocol):
-    def on_head(self, status: int, headers: Headers) -> None: ...
+class Listener(ABC):
+    @abstractmethod
+    def on_head(self, status: int, received: Headers) -> None: ...
 
+    @abstractmethod
     def on_data(self, data: bytes) -> None: ...
 
+    @abstractmethod
     def on_end(self, data: bytes, whole: bool) -> None:
         """With the body's last bytes. It may come without `on_head`."""
 
+    @abstractmethod
     def on_bug(self, error: Exception) -> None: ...
 
 
@@ -166,7 +171,11 @@ class Connection(asyncio.Protocol):
         if self._head_bytes > _MOST_HEAD_BYTES:
             self._whole = False
         self._tell()
-        if size > _LONG_READ and self._listener is not None and not self._paused:
+        if size > _LONG_READ:
+            self._let_others_read()
+
+    def _let_others_read(self) -> None:
+        if self._listener is not None and not self._paused:
             self.transport.pause_reading()  # the loop would read on, and let other streams wait
             asyncio.get_running_loop().call_soon(self._read_on)
 

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
-from operator import itemgetter
 from urllib.parse import unquote_to_bytes
 
 from relay.core.masking import Masker
@@ -51,9 +50,6 @@ _OF_THE_SERVER = frozenset(
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _SECRET_NAME = re.compile(rb"auth|(?:api|access|admin|subscription)[-_]?key|token(?!s)|secret|passw|credential")
 _SHORTEST_SECRET = 8
-_VALUE = itemgetter(1)
-
-header_line = b"%b: %b\r\n".__mod__
 
 
 class ClientHeaders:
@@ -65,7 +61,7 @@ class ClientHeaders:
         self._all = headers
         self.named = named = dict(headers)
         self.keys = [named[name].rpartition(b" ")[2] for name in KEY_HEADERS if named.get(name)]  # without any scheme
-        self._secrets = [named[name].rpartition(b" ")[2] for name in filter(_names_a_secret, named)]  # those too
+        self._secrets = [value.rpartition(b" ")[2] for name, value in named.items() if _names_a_secret(name)]
         self._relay_keys: list[bytes] = []
         self._is_relay_key: Callable[[bytes], bool] | None = None
 
@@ -127,6 +123,13 @@ class ClientHeaders:
 @lru_cache(256)
 def _names_a_secret(name: bytes) -> bool:
     return bool(_SECRET_NAME.search(name))
+
+
+def header_lines(headers: Headers) -> bytes:
+    pieces: list[bytes] = []
+    for name, value in headers:
+        pieces += (name, b": ", value, b"\r\n")
+    return b"".join(pieces)
 
 
 def replaced(headers: Headers, name: bytes, value: bytes) -> Headers:

@@ -5,7 +5,7 @@ import hashlib
 from relay import config
 from relay.config.hosts import Host
 from relay.upstream.connection import Headers
-from relay.upstream.headers import VIA, ClientHeaders, header_line
+from relay.upstream.headers import VIA, ClientHeaders, header_lines
 from relay.upstream.pool import Origin
 
 ANTHROPIC_VERSION = (b"anthropic-version", b"2023-06-01")
@@ -32,15 +32,8 @@ class Upstream:
     def request_head(self, method: bytes, path: str, query: str, model: str, headers: Headers, framing: bytes) -> bytes:
         """`path` is what follows /v1. `framing` is the header lines that describe the body."""
         target = self.host.request_target(path, query, model).encode("latin-1")
-        lines = b"".join(map(header_line, headers))
-        return b"%b %b%b HTTP/1.1\r\n%b%b%b\r\n" % (
-            method,
-            self.origin.prefix,
-            target,
-            self._host_lines,
-            lines,
-            framing,
-        )
+        first_line = b"%b %b%b HTTP/1.1\r\n" % (method, self.origin.prefix, target)
+        return b"".join((first_line, self._host_lines, header_lines(headers), framing, b"\r\n"))
 
     def headers_for(self, client: ClientHeaders, path: str, *, translated: bool = False) -> Headers:
         """The end-to-end headers, with the key that this upstream is to get."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from relay import config
+from relay import config, dialects
 from relay.config import Config, Policy, globs
 from relay.upstream.pool import Pool
 from relay.upstream.provider import Upstream
@@ -34,6 +34,8 @@ class Routing:
         }
         self.default = Route("*", globs.matcher("*"), [*map(Target, self.upstreams.values())], settings.policy)
         self.routes = [self._route(route, settings.policy) for route in settings.routes] or [self.default]
+        first = [route.targets[0].upstream for route in self.routes]
+        self.translated = {name for name in dialects.BY_NAME if not all(each.speaks(name) for each in first)}
         self.has_routes = bool(settings.routes)
         self.is_trivial = len(self.upstreams) == 1 and not settings.routes
 

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.gateway import Gateway
 from relay.ledger.database import LedgerUnavailable
 from relay.web.api import Api, admin_route, json_response

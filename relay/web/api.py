@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from relay.accounting.record import public
-from relay.core.verdict import Rejection
+from relay.core.rejection import Rejection
 from relay.gateway import Gateway
 from relay.ledger import queries
 from relay.ledger.filters import TEXT_FILTERS, Filters, parse_time

@@ -3,13 +3,13 @@
 import json
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import orjson
 
 Json = dict[str, Any]
-Verbatim = msgspec.Raw  # JSON text that `dumps` writes as it is
+Verbatim: TypeAlias = msgspec.Raw  # JSON text that `dumps` writes as it is
 REFUSED = (msgspec.MsgspecError, UnicodeError, RecursionError)  # by msgspec, which is stricter than Python's `json`
 
 LARGE = 2**18  # below this, no shape of JSON takes much memory or time
@@ -39,6 +39,15 @@ def loads_exact(data: Any) -> Any:
         return _EXACT.decode(data)
     except REFUSED:
         return _standard(data, _STANDARD_EXACT)
+
+
+def strict_object(data: bytes) -> Json | None:
+    """As `loads_exact`, or None for all but an object in strict JSON whose members `members` would take."""
+    try:
+        value = _EXACT.decode(data)
+    except REFUSED:
+        return None
+    return value if type(value) is dict and len(value) <= _MOST_MEMBERS else None
 
 
 def loads_unrounded(data: bytes) -> Any:
@@ -112,6 +121,14 @@ def dumps(value: Any) -> bytes:
         return _encode(value)
     except REFUSED:  # a lone surrogate, or deep nesting
         return _dumps_anything(value)
+
+
+def dumps_prose(value: Any) -> bytes:
+    """The same in half the time, for what is mostly long strings. A short result would take 4 KB."""
+    try:
+        return orjson.dumps(value, default=lambda verbatim: orjson.Fragment(bytes(verbatim)))
+    except orjson.JSONEncodeError:  # also for an integer of more than 64 bits
+        return dumps(value)
 
 
 def obj(value: Any) -> Json:
@@ -188,8 +205,7 @@ class _Allowance:
         return list(parts.values()) if is_list else parts
 
 
-class _Key(str):
-    """A type of our own, so that msgspec shows each key to a hook."""
+_Key: Any = type("Key", (str,), {})  # a type of our own, so that msgspec shows each key to a hook
 
 
 def _split_object(data: bytes) -> dict[str, Verbatim]:
@@ -197,7 +213,7 @@ def _split_object(data: bytes) -> dict[str, Verbatim]:
 
 
 def _split_object_noting_keys(data: bytes, noted: list[str]) -> dict[str, Verbatim]:
-    def counted(_: type, key: str) -> _Key:
+    def counted(_: type, key: str) -> Any:
         noted.append(key)
         if len(noted) > _MOST_MEMBERS:
             raise ValueError("too many members")

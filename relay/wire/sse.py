@@ -33,7 +33,7 @@ class Framer:
             data = bytes(pending[-2:]) + data
         frames = []
         start = 0
-        if b"\r" in data:
+        if data.find(b"\r") >= 0:
             for blank in _BLANK_LINE.finditer(data):
                 frames.append(data[start : blank.end()])
                 start = blank.end()

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 from relay.cli import app
 from relay.cli.following import Follower
-from relay.core.verdict import PASSED, Outcome, Rejection, Verdict
+from relay.core.rejection import Rejection
+from relay.core.verdict import PASSED, Outcome, Verdict
 from relay.ledger import queries
 from relay.ledger.database import LedgerUnavailable
 from relay.ledger.filters import Filters

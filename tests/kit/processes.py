@@ -47,6 +47,7 @@ def eventually(look, seconds=20):
 
 def clean_environment(**extra):
     kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the same modules
     return {**kept, **extra}
 
 

@@ -50,9 +50,10 @@ def track(dialect, *reads, end="eof", client_dialect=None, streams=True, quick=T
         tracker = Tracker(spoken, Rules(**rules), Masker(keys))
         translator = AnswerTranslator(spoken, Maker("a", dialect, "m"), Restoration(), "1", lambda: tracker.usage)
         flow = Flow(tracker, sender, [*[translator] * translated, *filters], streams=streams)
-        if not quick:
-            tracker.decoder.plain_text = lambda _: None
         for data in reads:
+            if not quick:
+                released.extend(map(flow._frame, flow.source.feed(data)))
+                continue
             plain = flow.plain_text(data) if flow.takes_plain_text else None
             released.append(flow.feed(data) if plain is None else plain)
         if end:

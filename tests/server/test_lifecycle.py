@@ -91,7 +91,7 @@ main()
 @pytest.fixture(scope="module")
 def buggy(tmp_path_factory, provider):
     config = {"upstreams": {"a": provider.upstream(api_key="upstream-key-0123456789")}, "policy": QUICK}
-    with Relay(tmp_path_factory.mktemp("relay"), config, command=[sys.executable, "-c", WITH_A_BUG]) as running:
+    with Relay(tmp_path_factory.mktemp("relay"), config, command=[sys.executable, "-c", WITH_A_BUG], RELAY_COMPILED="0") as running:
         yield running
 
 
@@ -141,14 +141,14 @@ def test_garbage_that_died_old_is_collected(tmp_path, provider):
     litters = """
 import gc, signal, weakref
 from relay.__main__ import main
-from relay.server import worker
+from relay.server import memory
 
 def litter(*_):
     cycle = lambda: cycle
     weakref.finalize(cycle, print, "collected", flush=True)
     gc.collect()
 signal.signal(signal.SIGUSR2, litter)
-worker._SWEEPS_PER_COLLECTION = 2
+memory._TRIM_PERIOD, memory._TRIMS_PER_COLLECTION = 0.2, 2
 main()
 """
     with Relay(tmp_path, {"upstreams": {"a": provider.upstream()}}, command=[sys.executable, "-c", litters]) as relay:

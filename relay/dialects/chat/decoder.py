@@ -7,9 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from relay.core import reasons
-from relay.dialects.shared import NOT_BLANK, UsageReader, position_of, shape
+from relay.dialects.shared import NOT_BLANK, position_of, shape
+from relay.dialects.usage import UsageReader
 from relay.model.answer import Began, Call, Counted, Delta, Detail, Event, Failed, Kind, Opened, Part, Terminal, Unknown
-from relay.model.dialect import PlainText
+from relay.model.decoder import PlainText
 from relay.wire.jsonx import Json, as_text, integer, key_of, obj, objects, string
 
 _KINDS = {  # in the order in which a model writes them

@@ -7,9 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from relay.core import reasons
-from relay.dialects.shared import NOT_BLANK, UsageReader, position_of, shape
+from relay.dialects.shared import NOT_BLANK, position_of, shape
+from relay.dialects.usage import UsageReader
 from relay.model.answer import Began, Call, Closed, Delta, Detail, Event, Kind, Opened, Part, Stopped, Terminal, Unknown
-from relay.model.dialect import PlainText
+from relay.model.decoder import PlainText
 from relay.wire.jsonx import Json, as_text, key_of, obj, objects, string
 
 START, DELTA, STOP = "content_block_start", "content_block_delta", "content_block_stop"

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from relay.dialects.shared import NOT_BLANK, UsageReader, position_of, shape
+from relay.dialects.shared import NOT_BLANK, position_of, shape
+from relay.dialects.usage import UsageReader
 from relay.model import answer
 from relay.model.answer import Call, Closed, Delta, Detail, Event, Kind, Numbered, Opened, Part, Section, Stop, Stopped
-from relay.model.dialect import PlainText
+from relay.model.decoder import PlainText
 from relay.wire.jsonx import Json, as_text, key_of, obj, objects, string
 
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
