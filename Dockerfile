@@ -3,10 +3,12 @@ FROM python:3.14.8-slim-trixie AS base
 FROM base AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /src
-RUN pip install hatchling==1.33.0 && python -m venv --without-pip /opt/relay
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
+RUN pip install hatchling==1.33.0 mypy==2.5.0 setuptools==84.2.1 && python -m venv --without-pip /opt/relay
 COPY deploy/requirements.txt deploy/
 RUN pip --python /opt/relay install --no-deps --only-binary :all: -r deploy/requirements.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY deploy/compile.py deploy/
 COPY relay relay
 # Without an index, a dependency that requirements.txt does not pin fails the build.
 RUN hatchling build --target wheel && pip --python /opt/relay install --no-index "$(echo dist/*.whl)[postgres,otel]"

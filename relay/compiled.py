@@ -49,6 +49,10 @@ class _Finder:
         return spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
+def is_in_use() -> bool:
+    return "_relay__mypyc" in sys.modules
+
+
 def prefer() -> None:
     if IS_WANTED and BUILDS.exists():
         sys.meta_path.insert(0, _Finder(folder()))

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 
@@ -17,6 +18,25 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+WAITING = {"cli", "deploy", "docs", "exchange", "faults", "gateway", "ledger", "server", "transports", "web"}
+
+
+def pytest_sessionstart():
+    gc.disable()  # importing the SDKs makes a million objects that are never garbage
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The folders whose tests start processes and wait go first, so that no worker is left with a long file."""
+    items.sort(key=lambda item: item.path.parent.name not in WAITING)
+    for item in items:
+        if {"browser", "prometheus"} & {*item.fixturenames}:
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 def require(program, name):

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import uvloop
 
+from relay import compiled
 from relay.config import Config, ConfigError
 from relay.server.port import Port
 from relay.server.worker import Worker
@@ -71,7 +72,8 @@ class _Process:
         ledger = await service.start()
         if not self._stopping:
             self._port.claim()
-        log.info("listening", base_url=f"{self._port.url}/v1", status_page=f"{self._port.url}/relay/", ledger=ledger)
+        urls = {"base_url": f"{self._port.url}/v1", "status_page": f"{self._port.url}/relay/"}
+        log.info("listening", **urls, ledger=ledger, compiled=compiled.is_in_use())
         chores = [asyncio.create_task(self._reload(service)), asyncio.create_task(self._make_way(service))]
         await service.finish()
         for chore in chores:

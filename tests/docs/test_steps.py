@@ -16,6 +16,7 @@ from tests.kit.processes import eventually
 from tests.kit.provider import Provider, http_error
 from tests.kit.streams import TEXT, frames, path, request
 
+pytestmark = pytest.mark.slow
 OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com/v1"
 
 

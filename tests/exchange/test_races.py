@@ -59,6 +59,7 @@ def over_a_socket(relay, script, dialect, model, leaves_after):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_always_one_terminal_one_row_and_no_socket_left_open(tmp_path, seed):
     def visit(number):
         chance = random.Random(f"{seed}-{number}")

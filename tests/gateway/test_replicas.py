@@ -55,6 +55,7 @@ async def crowd(relays, script, most_each):
     return [*answers.values()]
 
 
+@pytest.mark.slow
 def test_replicas_stop_at_the_budget_and_still_refuse_after_a_crash(tmp_path, provider, postgres):
     config = settings(provider, postgres.new_database())
     script = provider.script([0.05, *frames("chat", FOUR_TOKENS)])

@@ -28,6 +28,11 @@ def attempts(row, *fields):
     return [tuple(attempt[field] for field in fields) for attempt in row["attempts"]]
 
 
+def sum_of(samples, name, **labels):
+    """Of the series that have these labels."""
+    return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+
 def free_port():
     """Below the ports that the kernel hands out, so that no other test's connection takes it before it is used."""
     while True:
@@ -130,11 +135,12 @@ class Relay(Child):
 
         return eventually(enough)[0]
 
+    def samples(self, name=""):
+        lines = [line for line in self.http.get("/metrics").text.splitlines(keepends=True) if line.startswith(name)]
+        return [sample for family in text_string_to_metric_families("".join(lines)) for sample in family.samples]
+
     def metric(self, name, **labels):
-        """The sum of the series that have these labels."""
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return sum_of(self.samples(name), name, **labels)
 
     def log(self, event):
         lines = [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]

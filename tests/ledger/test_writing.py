@@ -9,7 +9,6 @@ import sqlite3
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -20,7 +19,7 @@ from relay.ledger import queries, reports, writer
 from relay.ledger.database import Database
 from relay.ledger.filters import Filters
 from relay.ledger.store import Store
-from tests.kit.processes import QUICK, Relay, eventually
+from tests.kit.processes import QUICK, Relay, eventually, sum_of
 from tests.kit.provider import http_error
 from tests.kit.streams import DIALECTS, Read, ask, frames, path, request
 
@@ -141,6 +140,7 @@ def test_a_stopped_ledger(tmp_path, provider, postgres, from_the_start):
         )
 
 
+@pytest.mark.slow
 async def test_clients_rows_reports_and_counters_agree_over_1500_mixed_requests(tmp_path, faults, ledger_url):
     upstreams = {name: {"base_url": f"{faults.url}/v1"} for name in "ab"}
     policy = {**QUICK, "backoff": 0, "max_attempts": 2, "max_continuations": 1, "idle_timeout": 60}
@@ -152,7 +152,11 @@ async def test_clients_rows_reports_and_counters_agree_over_1500_mixed_requests(
     }
     chance, saw = random.Random(1), {}
 
-    async def client(session, count):
+    async def client(count):
+        async with httpx.AsyncClient(timeout=60, trust_env=False, verify=False) as session:  # one pool for all is slow
+            await ask_in_turn(session, count)
+
+    async def ask_in_turn(session, count):
         for _ in range(count):
             dialect, stream, relay = chance.choice(list(DIALECTS)), chance.random() < 0.7, chance.choice(replicas)
             body = (
@@ -164,17 +168,17 @@ async def test_clients_rows_reports_and_counters_agree_over_1500_mixed_requests(
 
     with contextlib.ExitStack() as stack:
         replicas = [stack.enter_context(Relay(tmp_path, config)) for _ in range(1 if "sqlite" in ledger_url else 2)]
-        async with httpx.AsyncClient(timeout=60, trust_env=False) as session:
-            await asyncio.gather(*(client(session, 60) for _ in range(25)))
+        await asyncio.gather(*(client(60) for _ in range(25)))
         rows = replicas[0].rows(at_least=1500)
         attempts = [attempt for row in rows for attempt in row["attempts"]]
         assert len(rows) == 1500 and saw == {
             row["id"]: (row["http_status"], row["outcome"] == "completed") for row in rows
         }
 
+        scraped = [replica.samples() for replica in replicas]
+
         def total(name, **labels):
-            with ThreadPoolExecutor() as pool:
-                return sum(pool.map(lambda replica: replica.metric(name, **labels), replicas))
+            return sum(sum_of(samples, name, **labels) for samples in scraped)
 
         for name, entries in (("relay_requests_total", rows), ("relay_attempts_total", attempts)):
             verdicts = Counter((entry["upstream"] or "", entry["outcome"], entry["reason"]) for entry in entries)

@@ -91,7 +91,9 @@ main()
 @pytest.fixture(scope="module")
 def buggy(tmp_path_factory, provider):
     config = {"upstreams": {"a": provider.upstream(api_key="upstream-key-0123456789")}, "policy": QUICK}
-    with Relay(tmp_path_factory.mktemp("relay"), config, command=[sys.executable, "-c", WITH_A_BUG], RELAY_COMPILED="0") as running:
+    with Relay(
+        tmp_path_factory.mktemp("relay"), config, command=[sys.executable, "-c", WITH_A_BUG], RELAY_COMPILED="0"
+    ) as running:
         yield running
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
+import pytest
 
 from tests.kit.processes import Relay, cli, eventually
 from tests.kit.sockets import open_socket, turn
@@ -18,6 +19,7 @@ def settings(provider, upstream, drain_timeout=25):
     return {"upstreams": {upstream: provider.upstream(upstream)}, "drain_timeout": drain_timeout}
 
 
+@pytest.mark.slow
 def test_replacing_under_load_loses_no_request_and_no_row(tmp_path, provider):
     script, enough = provider.script([*GOOD[:3], 0.02, *GOOD[3:]]), threading.Event()
 

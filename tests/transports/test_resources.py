@@ -95,6 +95,7 @@ KINDS += ["unfinished messages", "finished turns"]
 
 
 @pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS], ids=[*KINDS, "all at once"])
+@pytest.mark.slow
 def test_whatever_waits_in_memory_counts_towards_the_limit(tmp_path, provider, kinds):
     with start(tmp_path, provider, limits={"max_held_bytes": LIMIT}) as relay:
         relay.row(ask(relay, "chat", provider.script(frames("chat"))))
