@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ssl
+import tempfile
 from time import perf_counter
 
 import trustme
@@ -38,6 +39,8 @@ class Player:
             config = workload.config(await stack.enter_async_context(Upstream(self._reply).serving(tls=tls)))
             if workload.postgres:
                 config["ledger"] = stack.enter_context(Postgres()).new_database()
+            if workload.captures:
+                config["captures"] = stack.enter_context(tempfile.TemporaryDirectory())
             adjust(config)
             self.relay = stack.enter_context(fresh_relay(config, **environment))
             connect = _socket(self.relay.port, workload.socket_answer_bytes) if workload.socket_answer_bytes else None

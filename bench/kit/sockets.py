@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import httptools
+from websockets.frames import Opcode
+from websockets.protocol import Protocol, Side
+from websockets.utils import accept_key
 
 LAST_CHUNK = b"0\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -108,18 +111,36 @@ class _Served(_Peer):
     _parser_type = httptools.HttpRequestParser
 
     def __init__(self, upstream):
-        self._upstream = upstream
+        self._upstream, self._socket = upstream, None
+
+    def data_received(self, data):
+        if self._socket is None:
+            with contextlib.suppress(httptools.HttpParserUpgrade):
+                super().data_received(data)
+            return
+        self._socket.receive_data(data)
+        for frame in self._socket.events_received():
+            if frame.opcode is Opcode.TEXT:
+                self._upstream.answer(Message(self._path, pieces=[frame.data]), self.transport)
+        self.transport.write(b"".join(self._socket.data_to_send()))
 
     def on_url(self, url):
         self.message.path += url.decode()
 
     def on_message_complete(self):
         request, self.message = self.message, Message()
-        self._upstream.answer(request, self.transport)
+        if key := request.headers.get("sec-websocket-key"):
+            self._socket, self._path = Protocol(Side.SERVER, max_size=None), request.path
+            accepted = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-accept": accept_key(key)}
+            self.transport.write(http_reply(b"", 101, accepted))
+        else:
+            self._upstream.answer(request, self.transport)
 
 
 class Upstream:
-    """Calls `answer(request, transport)`. One server plays many upstreams, told apart by the start of the path."""
+    """Calls `answer(request, transport)`, also for a WebSocket's messages. One server plays many upstreams, told apart
+    by the start of the path.
+    """
 
     def __init__(self, answer=None):
         self.answer = answer

@@ -27,6 +27,7 @@ class Workload:
     target: dict = field(default_factory=dict)
     tls: bool = False
     postgres: bool = False
+    captures: bool = False
     socket_answer_bytes: int = 0  # over a WebSocket, how much to read for one turn
     first_request: bytes = b""
 
@@ -142,7 +143,7 @@ def _create(request):
     return Frame(Opcode.TEXT, dumps({"type": "response.create", **request})).serialize(mask=True)
 
 
-def socket_turn(size, *, chained=False):
+def socket_turn(size, *, chained=False, upstream_socket=False):
     """A chained turn sends one new message, and the relay adds the context that it keeps."""
     request = payloads.agent_request("responses", size.history_bytes)
     frames = payloads.answer("responses", size.tokens)
@@ -155,9 +156,10 @@ def socket_turn(size, *, chained=False):
     context = dumps(request["input"])[:-1]
     return Workload(
         _create(follow_up if chained else request),
-        {"a": stream_reply(frames)},
+        {"a": events if upstream_socket else stream_reply(frames)},
         events.__eq__,
         lambda body: body.startswith(context, body.find(b"[")),
+        upstream={"websocket": upstream_socket},
         socket_answer_bytes=len(events),
         first_request=_create(request),
     )
@@ -203,12 +205,15 @@ WORKLOADS = {
     "delivery: whole": (whole, _SIZES),
     "failover": (failover, _SIZES),
     "continuation": (continuation, _SIZES),
+    "captures, a healthy stream": (_plain_with(captures=True), _SIZES),
+    "captures, a continuation": (lambda size: replace(continuation(size), captures=True), _SIZES),
     "folding": (folding, _SIZES),
     "unfolding": (unfolding, _SIZES),
     "Responses stream": (partial(plain, dialect="responses"), _SIZES),
     "Responses continuation": (partial(continuation, dialect="responses"), _SIZES),
     "WebSocket turn": (socket_turn, _SIZES),
     "WebSocket turn, context kept": (partial(socket_turn, chained=True), _LONG_HISTORY),
+    "WebSocket turn, upstream's own": (partial(socket_turn, upstream_socket=True), _SIZES),
     "image request": (image, {"100 KB": 100_000, "20 MB": 20 * MB}),
     **{
         f"translation, {client} to {spoken}": (partial(translated, client, spoken), _SIZES | _HUGE_HISTORY)

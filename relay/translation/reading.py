@@ -77,7 +77,8 @@ def _readable(value: Any) -> Any:
     if type(value) is not dict:
         return value
     hidden = ("encrypted", "data") if value.get("type") == "base64" else "encrypted"
-    return {key: _readable(each) for key, each in value.items() if each is not None and not key.startswith(hidden)}
+    kept = {key: each for key, each in value.items() if each is not None and not key.startswith(hidden)}
+    return dict(zip(kept, map(_readable, kept.values()), strict=True))  # compiled, a direct call has no depth limit
 
 
 def limit(value: Any) -> int | None:
