@@ -1,4 +1,4 @@
-FROM python:3.14.8-slim-trixie AS base
+FROM python:3.15.1-slim-trixie AS base
 
 FROM base AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore

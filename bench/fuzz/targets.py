@@ -109,7 +109,7 @@ def _answer(dialect, data):
 def _request(dialect, data):
     try:
         body = RawBody(data[CONTROL_BYTES:])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return
     own, mends = dialects.BY_NAME[dialect], {}
     for bit, mend in enumerate(_MENDS):

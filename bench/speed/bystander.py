@@ -51,7 +51,7 @@ def _stand_by(pipe, upstream_port, relay_port, relay_pid):
                 await script.play(client)
                 if pipe.poll():
                     pipe.recv()
-                    pipe.send((max(script.delays), max(map(min, script.delays, script.other_delays))))
+                    pipe.send((max(script.delays), max(map(min, script.delays, script.other_delays, strict=False))))
                     script.delays.clear()
                     script.other_delays.clear()
 

@@ -29,7 +29,7 @@ async def ask(http: httpx.AsyncClient, path: str, request: dict[str, Any]) -> st
     try:
         async with asyncio.timeout(LONGEST_REQUEST):
             response = await http.post(path, json=request)
-    except (httpx.TransportError, TimeoutError):
+    except httpx.TransportError, TimeoutError:
         return "no response"
     if not response.is_success:
         return f"HTTP {response.status_code}"

@@ -1,15 +1,22 @@
-"""The command line. Each command imports what it needs, so that the others start quickly."""
+"""The command line. Imports are lazy, so that a command loads only what it needs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
+lazy from importlib.metadata import version
 
 import typer
 
 from relay.cli import reading
 from relay.cli.common import clear_errors
-
-if TYPE_CHECKING:
-    from relay.evidence.capture import Capture
+lazy from relay import config as configuration
+lazy from relay import server
+lazy from relay.cli.demo import run as show_faults
+lazy from relay.cli.keys import print_new_key
+lazy from relay.cli.probe import run as run_probes
+lazy from relay.evidence.capture import Capture
+lazy from relay.evidence.replay import replay as replayed
+lazy from relay.faults import orders, provider
 
 DEFAULT_UPSTREAM = "https://api.openai.com/v1"
 
@@ -27,8 +34,6 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         typer.echo(f"relay {version('relay')}")
         raise typer.Exit
 
@@ -68,9 +73,6 @@ def serve(
     ] = False,
 ) -> None:
     """Run the relay."""
-    from relay import config as configuration
-    from relay import server
-
     if upstream is not None and config is not None:
         raise typer.BadParameter("give --upstream or --config, not both")
     if speaks and upstream is None:
@@ -100,25 +102,19 @@ def check(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="For --probe, where the file names none.")] = None,
 ) -> None:
     """Validate a configuration file without serving."""
-    from relay import config
-
     if model and not probe:
         raise typer.BadParameter("--model goes with --probe")
     with clear_errors():
-        settings = config.load(file)
+        settings = configuration.load(file)
     typer.echo(settings.shown() if show else f"{file}: ok. Upstreams: {', '.join(settings.upstreams)}.")
     if probe:
-        from relay.cli.probe import run
-
-        raise typer.Exit(0 if run(settings, model) else 1)
+        raise typer.Exit(0 if run_probes(settings, model) else 1)
 
 
 @app.command("key")
 def make_key(name: Annotated[str, typer.Argument(metavar="NAME", help="The client's name.")]) -> None:
     """Make a client key, and print the lines to add to the configuration."""
-    from relay.cli import keys
-
-    keys.print_new_key(name)
+    print_new_key(name)
 
 
 app.command("requests")(reading.show_requests)
@@ -135,8 +131,6 @@ def faults(
     ] = None,
 ) -> None:
     """Run a provider that misbehaves on request. The model name picks the fault."""
-    from relay.faults import orders, provider
-
     loaded = _load_capture(capture) if capture else None
     manual = f"It answers {loaded.dialect} requests with {capture}." if loaded else orders.manual()
     typer.echo(f"A faulty provider at http://{host}:{port}/v1\n{manual}")
@@ -146,15 +140,11 @@ def faults(
 @app.command()
 def replay(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
     """Show, frame by frame, how the verdict on a captured cut came about."""
-    from relay.evidence.replay import replay
-
-    for line in replay(_load_capture(file)):
+    for line in replayed(_load_capture(file)):
         typer.echo(line)
 
 
-def _load_capture(file: Path) -> "Capture":
-    from relay.evidence.capture import Capture
-
+def _load_capture(file: Path) -> Capture:
     try:
         return Capture.load(file)
     except ValueError as error:
@@ -164,8 +154,4 @@ def _load_capture(file: Path) -> "Capture":
 @app.command("demo")
 def run_demo() -> None:
     """Show each fault directly and through a relay. Needs no key and no network."""
-    import asyncio
-
-    from relay.cli import demo
-
-    asyncio.run(demo.run())
+    asyncio.run(show_faults())

@@ -6,6 +6,9 @@ from enum import StrEnum
 
 import typer
 
+lazy from relay.config import ConfigError
+lazy from relay.ledger.database import LedgerError, LedgerUnavailable
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -19,9 +22,6 @@ def clear_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        from relay.config import ConfigError
-        from relay.ledger.database import LedgerError, LedgerUnavailable
-
         if not isinstance(error, ConfigError | LedgerError | LedgerUnavailable):
             raise
         typer.echo(f"relay: {error}", err=True)

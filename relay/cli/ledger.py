@@ -12,6 +12,7 @@ import typer
 from relay.ledger import formats, reports
 from relay.ledger.database import Database, LedgerError
 from relay.ledger.filters import TEXT_FILTERS, Filters, parse_time
+lazy from relay.config import loading, model
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def opened(ledger: str | None, config: Path | None) -> Iterator[Database]:
 def chosen_zone(name: str | None) -> tzinfo:
     try:
         return UTC if name in (None, "UTC") else zoneinfo.ZoneInfo(name or "")
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
         raise typer.BadParameter("write a time zone such as Europe/Paris or UTC", param_hint="--tz") from None
 
 
@@ -56,8 +57,6 @@ def chosen_groupings(written: list[str]) -> list[str]:
 
 def _url(ledger: str | None, config: Path | None) -> str:
     if ledger is None:
-        from relay.config import loading, model
-
         return loading.ledger_of(config) if config else model.default_ledger()
     if config is not None:
         raise typer.BadParameter("give --ledger or --config, not both")

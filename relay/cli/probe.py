@@ -66,7 +66,7 @@ class Findings:
         self._unserved = set(self._host.speaks)  # for every model so far
         self._prefills: list[Prefill | None] = []  # one for each model that answered
 
-    async def gather(self, models: list[str]) -> "Findings":
+    async def gather(self, models: list[str]) -> Findings:
         async with self._client.http:
             for wanted in models:
                 if model := await self._pick(wanted) if globs.is_glob(wanted) else wanted:

@@ -7,6 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from relay.cli.common import Format, clear_errors
+lazy from relay.cli import report, requests
+lazy from relay.cli.following import Follower
+lazy from relay.cli.ledger import chosen_filters, chosen_groupings, chosen_zone, opened
+lazy from relay.config.loading import budgets_of
+lazy from relay.ledger import budgets, queries, reports
+lazy from relay.ledger import cuts as cuts_found
+lazy from relay.ledger.filters import Filters
 
 
 def _text(explanation: str, metavar: str = "TEXT") -> Any:
@@ -59,12 +66,6 @@ def show_requests(
     config: Config = None,
 ) -> None:
     """List recent requests, or show one with its attempts."""
-    from relay.cli import requests
-    from relay.cli.following import Follower
-    from relay.cli.ledger import chosen_filters, opened
-    from relay.ledger import queries
-    from relay.ledger.filters import Filters
-
     filters = chosen_filters(context.params)
     if request_id is not None and (follow or filters != Filters()):
         raise typer.BadParameter("an ID goes without filters and --follow")
@@ -121,13 +122,6 @@ def show_report(
     CUT% is the share of attempts that upstreams cut, and SEEN% the share of requests that clients got cut. SAVED
     counts requests answered after a cut or an error. WASTED is what cut, failed and overtaken attempts cost.
     """
-    from relay.cli import report
-    from relay.cli.ledger import chosen_filters, chosen_groupings, chosen_zone, opened
-    from relay.config.loading import budgets_of
-    from relay.ledger import budgets, reports
-    from relay.ledger import cuts as cuts_found
-    from relay.ledger.filters import Filters
-
     filters, names = chosen_filters(context.params), chosen_groupings(by or ["upstream"])
     if cuts + only_budgets + bool(by) > 1:
         raise typer.BadParameter("give only one of --by, --cuts and --budgets")

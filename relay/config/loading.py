@@ -29,7 +29,7 @@ _FOREIGN_VARIABLE = re.compile(
 )
 _NULLABLE_WITH_A_DEFAULT = ("retry_budget", "first_output_timeout", "hedge_after", "max_attempts", "prefill")
 _USER_NAMED = ("upstreams", "clients", "headers", "prices")
-_EMPTY = object()
+_EMPTY = sentinel("_EMPTY")
 
 Location = Sequence[str | int]
 
@@ -121,7 +121,7 @@ def _parse(path: Path) -> Any:
         raise ConfigError(f"line {line}: not valid YAML: {problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"the character at offset {error.position} is not text. Save the file as UTF-8") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise ConfigError("not valid YAML: nested too deeply, or a value does not fit its !!tag") from None
 
 

@@ -134,7 +134,7 @@ class Policy(Section):
     max_continuations: int = Field(2, ge=0, le=100)
     cut_terminal: Literal["failed", "incomplete"] = "failed"
 
-    def under(self, overrides: "Policy") -> "Policy":
+    def under(self, overrides: Policy) -> Policy:
         return self.model_copy(update=overrides.model_dump(exclude_unset=True))
 
 
@@ -190,7 +190,7 @@ class Config(Section):
         upstreams = [key for upstream in self.upstreams.values() for key in upstream.credentials]
         return [key for key in (*upstreams, self.admin_key, *ledger) if key]
 
-    def without_keys_missing_from(self, newer: "Config") -> Self:
+    def without_keys_missing_from(self, newer: Config) -> Self:
         """What stays in force when `newer` is refused. A key that it lacks becomes one that nobody has."""
         kept = owners_by_digest(newer.clients)
         clients = {name: client.keeping_only(kept) for name, client in self.clients.items()}

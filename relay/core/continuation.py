@@ -23,7 +23,7 @@ def can_resume(shown: Answer) -> bool:
 
 def plan(
     shown: Answer, earlier: Usage, style: Prefill | None, styles: Collection[Prefill], *, call_had_begun: bool
-) -> tuple[Resumption | None, "Join"]:
+) -> tuple[Resumption | None, Join]:
     """How to ask a target with this prefill `style` for the rest, and the filter for its reply."""
     sent = shown.text
     spent = tokens_in(sum(len(piece) for pieces in shown.texts.values() for piece in pieces))

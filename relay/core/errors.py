@@ -39,12 +39,12 @@ class ProviderError:
     def is_refusal(self) -> bool:
         return self.code in REFUSALS
 
-    def under(self, status: int | None) -> "ProviderError":
+    def under(self, status: int | None) -> ProviderError:
         """A rate limit under another 4xx is for more than a minute's tokens, so waiting cannot help."""
         is_too_much = self.status == 429 and status in range(400, 500) and status != 429
         return replace(self, status=status, cause=self.cause or (Cause.TARGET if is_too_much else None))
 
-    def outranks(self, earlier: "ProviderError | None") -> bool:
+    def outranks(self, earlier: ProviderError | None) -> bool:
         return earlier is None or self.typed or not earlier.typed
 
     def verdict(self, masker: Masker) -> Verdict:

@@ -41,7 +41,7 @@ _PROSE_AFTER_BEARER = frozenset(
 class Masker:
     """Cheap to make, since every request has one for its client's key."""
 
-    def __init__(self, credentials: Sequence[str] = (), also: "Masker | None" = None) -> None:
+    def __init__(self, credentials: Sequence[str] = (), also: Masker | None = None) -> None:
         self._credentials = credentials
         self._long = [key for key in credentials if len(key) >= _RUN]
         self._joined = joined = "\n".join(self._long)

@@ -46,7 +46,7 @@ class Capture(msgspec.Struct):
     reads: list[Read]
 
     @classmethod
-    def load(cls, path: Path) -> "Capture":
+    def load(cls, path: Path) -> Capture:
         """Raises ValueError with what is wrong."""
         try:
             return msgspec.json.decode(path.read_text("utf-8-sig"), type=cls)

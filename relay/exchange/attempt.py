@@ -54,7 +54,7 @@ class Attempt(Listener):
     _hung_up_late = False
 
     def __init__(
-        self, owner: "Driver", index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing
+        self, owner: Driver, index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing
     ) -> None:
         self._owner, self.index, self.upstream, self.record = owner, index, upstream, record
         self._policy, self._streams = owner.policy, outgoing.streams

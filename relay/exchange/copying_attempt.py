@@ -55,7 +55,7 @@ class Meter:
             for found in reversed(list(_USAGE.finditer(kept))):
                 try:
                     return obj(_DECODER.raw_decode(kept[found.end() :].decode(errors="replace"))[0])
-                except (ValueError, RecursionError):
+                except ValueError, RecursionError:
                     continue
         return {"images": self._images} if self._images else self._known
 

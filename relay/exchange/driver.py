@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from relay.accounting.record import AttemptRecord, Record
 from relay.core import echo
@@ -26,8 +26,6 @@ from relay.upstream.headers import ClientHeaders
 from relay.upstream.pool import OUT_OF_RESOURCES
 from relay.upstream.routing import Route, Target
 from relay.wire.codings import CompressibleBody
-
-T = TypeVar("T")
 
 _OUT_OF_MEMORY = failed(Failure.OVERLOADED, 503, "The relay holds as many bytes as max_held_bytes allows.")
 _COMPRESS_ABOVE = 8 * MIB  # held over all requests
@@ -49,7 +47,7 @@ class Exchange:
         self.gateway, self.headers, self.record, self.client = gateway, headers, record, client
         self.masker: Masker = headers.masker(gateway.masker)
 
-    async def rework(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+    async def rework[T](self, size: int, work: Callable[..., T], *arguments: Any) -> T:
         """Reads or rewrites a large body. Raises a Rejection if memory has run out by the time that its turn comes."""
 
         def if_there_is_room() -> T:

@@ -27,7 +27,7 @@ class TrackedAttempt(Attempt):
     _seen_progress = 0
 
     def __init__(
-        self, owner: "TurnDriver", index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing, flow: Flow
+        self, owner: TurnDriver, index: int, upstream: Upstream, record: AttemptRecord, outgoing: Outgoing, flow: Flow
     ) -> None:
         super().__init__(owner, index, upstream, record, outgoing)
         self._driver, self.flow, self.tracker = owner, flow, flow.tracker

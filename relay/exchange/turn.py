@@ -16,7 +16,7 @@ from relay.translation import Translated
 from relay.translation.envelope import Maker
 from relay.translation.mends import Mends
 from relay.upstream.routing import Route, Target
-from relay.wire import jsonx
+from relay.wire import big_json, jsonx
 from relay.wire.codings import CompressibleBody
 from relay.wire.jsonx import Json
 from relay.wire.raw_body import RawBody
@@ -33,6 +33,8 @@ def read_object(exchange: Exchange, data: bytes, lists: Collection[str] = (), *,
     """`lists` are the members whose elements will be looked at."""
     client = exchange.record.client
     try:
+        if big_json.is_too_deep(data):
+            raise ValueError("it is nested too deeply")
         body = RawBody(data, wants_all=wants_all)
         body.require_sparse(lists)
         exchange.gateway.quotas.inspect(client, body)
@@ -160,5 +162,5 @@ class Turn:
                 f"The upstream {upstream.name} speaks {written.dialect.name}, into which the relay cannot translate"
             )
             raise Rejection(400, "untranslatable", f"{message} {refused}.") from None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Rejection(400, "invalid_json", "The request is too dense or too deep to translate.") from None

@@ -32,7 +32,7 @@ class Access:
         self._admin = {digest_of(config.admin_key)} if config.admin_key else set()
         self.has_keys = bool(self._clients or self._admin)
 
-    def reloaded(self, config: Config) -> "Access":
+    def reloaded(self, config: Config) -> Access:
         """The access that a new configuration gives, or a ConfigError if that would drop the need for a key.
 
         A key that is no longer in the file stops working at once, even if the reload is then refused.

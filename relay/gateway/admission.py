@@ -20,7 +20,7 @@ class Holding:
 
     __slots__ = ("_admission", "held")
 
-    def __init__(self, admission: "Admission") -> None:
+    def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self.held = 0
 
@@ -44,7 +44,7 @@ class OpenRequest(Holding):
 
     __slots__ = ("_files", "_interruption", "_task")
 
-    def __init__(self, admission: "Admission", files: int) -> None:
+    def __init__(self, admission: Admission, files: int) -> None:
         self._admission, self._files = admission, files
         admission.open.add(self)
         admission.files += files

@@ -4,11 +4,9 @@ import asyncio
 from bisect import bisect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from relay.core.limits import MIB
-
-T = TypeVar("T")
 
 _SIZES = (4 * MIB, 16 * MIB)
 
@@ -21,5 +19,5 @@ class HeavyWork:
     def __init__(self) -> None:
         self._lanes = [ThreadPoolExecutor(1, "heavy") for _ in range(len(_SIZES) + 1)]
 
-    async def run(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+    async def run[T](self, size: int, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._lanes[bisect(_SIZES, size)], work, *arguments)

@@ -24,7 +24,7 @@ _REFUSALS_PER_SECOND = 1
 class RequestLog:
     """The work is done a moment later and in batches, which keeps it out of each request's latency."""
 
-    def __init__(self, writer: Writer, metrics: Metrics, prices: Prices, quotas: Quotas, spans: "Spans | None") -> None:
+    def __init__(self, writer: Writer, metrics: Metrics, prices: Prices, quotas: Quotas, spans: Spans | None) -> None:
         self._writer = writer
         self._metrics = metrics
         self.prices = prices

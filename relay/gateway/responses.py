@@ -30,7 +30,7 @@ class StoredResponses:
         origin: _Origin | None = await self._workers.first("response", response_id)
         try:
             origin = origin or await self._from_ledger(response_id)
-        except (LedgerUnavailable, TimeoutError):
+        except LedgerUnavailable, TimeoutError:
             if client is not None:
                 message = "The relay's ledger is down, so it cannot tell whose response or conversation this is."
                 raise Rejection(503, "ledger_unavailable", message) from None

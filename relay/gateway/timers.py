@@ -17,7 +17,7 @@ class Timers:
         self._older: set[DeadlineTimer] = set()
         self._is_due = False
 
-    def add(self, timer: "DeadlineTimer") -> None:
+    def add(self, timer: DeadlineTimer) -> None:
         self.new.add(timer)
         if not self._is_due:
             self._is_due = True

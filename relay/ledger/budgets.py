@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from relay.accounting.record import rfc3339
 from relay.ledger import reports
@@ -10,14 +9,12 @@ from relay.ledger.database import Database
 from relay.ledger.filters import Filters
 from relay.ledger.spending import period_at
 from relay.wire.jsonx import Json
-
-if TYPE_CHECKING:
-    from relay.config.clients import Budget
+lazy from relay.config.clients import Budget
 
 COLUMNS = ("client", "per", "budget_usd", "spent_usd", "left_usd", "share_spent", "estimated", "unpriced", "resets_at")
 
 
-def standing(database: Database, budgets: Mapping[str, "Budget"]) -> list[Json]:
+def standing(database: Database, budgets: Mapping[str, Budget]) -> list[Json]:
     """The nearest to being spent first."""
     lines = []
     for per in {budget.per for budget in budgets.values()}:

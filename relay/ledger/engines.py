@@ -80,7 +80,7 @@ class Sqlite:
     def _open(self) -> Connection:
         address = f"{self.file.as_uri()}?mode=rw"  # only `prepare` creates it
         connection = Connection(
-            sqlite3.connect(address, 2, isolation_level=None, check_same_thread=False, uri=True), "?"
+            sqlite3.connect(address, timeout=2, isolation_level=None, check_same_thread=False, uri=True), "?"
         )
         connection.run("PRAGMA synchronous = NORMAL")  # with WAL, safe against a crash
         connection.value(f"PRAGMA journal_size_limit = {_JOURNAL_BYTES_KEPT}")
@@ -114,7 +114,7 @@ class Postgres:
         self.driver: Any = psycopg
         try:
             given = psycopg.conninfo.conninfo_to_dict(_for_libpq(url))
-        except (psycopg.Error, ValueError):
+        except psycopg.Error, ValueError:
             raise LedgerError("ledger: write postgresql://user:password@host:port/database") from None
         self._settings = _POSTGRES_PATIENCE | given
         self.name = f"postgresql://{given.get('host', '')}/{given.get('dbname', '')}"

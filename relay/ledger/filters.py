@@ -17,7 +17,7 @@ class Where(NamedTuple):
     sql: str = "true"
     values: tuple[Any, ...] = ()
 
-    def also(self, sql: str, *values: Any) -> "Where":
+    def also(self, sql: str, *values: Any) -> Where:
         return Where(f"{self.sql} AND {sql}", self.values + values)
 
 
@@ -97,6 +97,6 @@ def parse_time(text: str, zone: tzinfo = UTC) -> float:
     try:
         moment = named.get(text) or datetime.fromisoformat(text)
         return min((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp(), END_OF_TIME)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         words = ", ".join(named)
         raise ValueError(f"write an age such as 15m, 24h or 7d, a date such as 2027-01-31, or {words}") from None

@@ -76,7 +76,7 @@ def _summed(
         summed, places = _sum_totals(connection, names, filters, stretches, step), [*map(all_names.index, names)]
         for whole_key, amounts in of_rows.items():
             key = tuple([whole_key[place] for place in places])
-            summed[key] = [*map(add, summed[key], amounts)]
+            summed[key] = [*map(add, summed[key], amounts, strict=True)]
         reports.append([_line(names, key, amounts) for key, amounts in summed.items()])
     return reports
 
@@ -115,7 +115,7 @@ def _sum_totals(
         for row in connection.rows(f"SELECT {columns} FROM {source}{wanted} {grouping}", *filters.texts.values()):
             if row[-1] is not None:
                 key = row[: len(keys)]
-                summed[key] = [*map(add, summed[key], map(float, row[len(keys) :]))]
+                summed[key] = [*map(add, summed[key], map(float, row[len(keys) :]), strict=True)]
     return summed
 
 

@@ -130,7 +130,7 @@ class Writer:
     def _write(self, rows: list[Row]) -> None:
         try:
             self._store.write(rows)
-        except (ValueError, OverflowError, TypeError, KeyError):
+        except ValueError, OverflowError, TypeError, KeyError:
             if len(rows) > 1:  # one bad row must not lose its batch
                 self._write(rows[: len(rows) // 2])
                 self._write(rows[len(rows) // 2 :])

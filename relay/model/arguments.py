@@ -84,7 +84,7 @@ def _only_set(text: str) -> str | None:
             if type(value) is not dict:
                 return text
             sets += [text[start:at]] if value else []
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
     return _agreed(sets) if sets else "{}"
 

@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     fields: Json
 
     @classmethod
-    def read(cls, raw: Verbatim) -> "Entry":
+    def read(cls, raw: Verbatim) -> Entry:
         return cls(raw, obj(loads_exact(raw)))
 
 

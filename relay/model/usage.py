@@ -22,7 +22,7 @@ class Usage(NamedTuple):
     cache_write_tokens: int = 0
     estimated: bool = False
 
-    def plus(self, other: "Usage | None") -> "Usage":
+    def plus(self, other: Usage | None) -> Usage:
         if other is None:
             return self
         a, b, c, d, e = (mine + theirs for mine, theirs in zip(self[:5], other[:5], strict=True))

@@ -14,6 +14,7 @@ from relay.config import Config, ConfigError
 from relay.server.port import Port
 from relay.server.worker import Worker
 from relay.telemetry.logs import log
+lazy from relay.server.supervisor import Supervisor
 
 
 class Service(Protocol):
@@ -49,8 +50,6 @@ def run(read_config: Callable[[], Config], host: str, port: int, *, workers: int
             if workers == 1:
                 uvloop.run(_Process(lambda: Worker(config, taken), taken, read_config).run())
             else:
-                from relay.server.supervisor import Supervisor
-
                 # The standard loop, because uvloop's cannot be left behind by a fork.
                 asyncio.run(_Process(lambda: Supervisor(config, taken, workers), taken, read_config).run())
     finally:

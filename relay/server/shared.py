@@ -18,7 +18,7 @@ from relay.ledger.spending import Period
 _FEWEST_ROWS = 2**16  # of clients with limits. Pages that are never written take no memory
 
 
-def _numbers(count: int) -> "memoryview[float]":
+def _numbers(count: int) -> memoryview[float]:
     """Zeros, shared with every process that is forked later."""
     return memoryview(mmap.mmap(-1, 8 * count)).cast("d")
 
@@ -43,7 +43,7 @@ class SharedMemory:
 
 
 class _OpenRequests(set[OpenRequest]):
-    def __init__(self, cells: "memoryview[float]", place: int) -> None:
+    def __init__(self, cells: memoryview[float], place: int) -> None:
         self._cells, self._place = cells, place
 
     def discard(self, request: object) -> None:
@@ -93,7 +93,7 @@ class SharedAdmission(Admission):
     def held_elsewhere(self) -> int:  # type: ignore[override]
         return self._of_the_others(self._memory.held)
 
-    def _of_the_others(self, cells: "memoryview[float]") -> int:
+    def _of_the_others(self, cells: memoryview[float]) -> int:
         return int(sum(cells) - cells[self._place])
 
 

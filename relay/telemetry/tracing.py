@@ -1,17 +1,14 @@
 """Whether the standard OTEL_* variables ask for spans. OpenTelemetry is imported only if they do."""
 
 import os
-from typing import TYPE_CHECKING
 
 from relay.telemetry.logs import log
-
-if TYPE_CHECKING:
-    from relay.telemetry.spans import Spans
+lazy from relay.telemetry.spans import Spans
 
 _PROTOCOLS = ("http/protobuf", "grpc")
 
 
-def from_environment() -> "Spans | None":
+def from_environment() -> Spans | None:
     """The variables may be meant for another program, so those that cannot be followed do not stop the relay."""
     exporters = {name.strip() for name in _setting("OTEL_TRACES_EXPORTER").split(",")} - {""}
     has_endpoint = _setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -24,8 +21,6 @@ def from_environment() -> "Spans | None":
         cause = f"OTEL_EXPORTER_OTLP_PROTOCOL must be {' or '.join(_PROTOCOLS)}"
     else:
         try:
-            from relay.telemetry.spans import Spans
-
             return Spans(protocol)
         except ImportError:
             cause = "OTEL_* variables ask for spans, which need the otel extra: pip install '.[otel]'"

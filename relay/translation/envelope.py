@@ -23,6 +23,6 @@ def unseal(envelope: str, reader: Maker) -> tuple[Json, str] | None:
     """The original and the call that it belongs to, if any. Only its maker gets them."""
     try:
         maker, native, call_id = jsonx.loads_exact(base64.b64decode(envelope.removeprefix(ENVELOPE_PREFIX)))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None
     return (native, jsonx.string(call_id)) if maker == list(reader) and type(native) is dict else None

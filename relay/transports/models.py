@@ -65,7 +65,7 @@ async def _listing(exchange: Exchange, upstream: Upstream) -> list[Json] | Verdi
                 exchange.open_request.hold(exchange.open_request.held + len(data))
                 if len(body) > FRAME_BYTES or exchange.open_request.must_go:
                     raise httpx.DecodingError("too long")
-    except (httpx.HTTPError, TimeoutError):
+    except httpx.HTTPError, TimeoutError:
         socket.socket().close()  # raises if the relay itself is out of files, which httpx does not say
         return failed(Failure.UNREACHABLE, 502, f"The list of models of the upstream {upstream.name} did not arrive.")
     if response.status_code >= 300:

@@ -14,6 +14,7 @@ from relay.transports.http_client import HttpClient
 from relay.transports.payload import JsonPayload, Payload, UnreadPayload, UrlEncodedPayload, bad_form
 from relay.wire import jsonx, sse
 from relay.wire.codings import is_known_coding
+lazy from relay.transports.multipart import MultipartPayload  # few relays ever need its parser
 
 _ALWAYS_HELD = MIB // 16  # so that it can be sent again
 _AN_OBJECT = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+(?:\{|\Z)")  # also in UTF-16, to refuse that
@@ -60,8 +61,6 @@ async def _start_of(source: AsyncIterator[bytes]) -> bytes:
 
 
 async def _form(exchange: Exchange, content_type: bytes, source: AsyncIterator[bytes], must_route: bool) -> Payload:
-    from relay.transports.multipart import MultipartPayload  # few relays ever need its parser
-
     exchange.open_request.hold(MIB)  # the reads that are on their way to the file
     form = MultipartPayload(exchange.gateway.admission)
     try:

@@ -176,7 +176,7 @@ def _without_envelopes(dialect: str, text: CompressibleBody) -> CompressibleBody
         return text
     try:
         return CompressibleBody(cleaned(dialects.BY_NAME[dialect], RawBody(data), Flaws(envelopes=True))[0].data)
-    except (ValueError, TypeError):  # a form, or too dense to rewrite
+    except ValueError, TypeError:  # a form, or too dense to rewrite
         return text
 
 

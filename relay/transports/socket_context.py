@@ -24,7 +24,7 @@ class Conversation(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self.items))
 
-    def plus(self, items: bytes) -> "Conversation":
+    def plus(self, items: bytes) -> Conversation:
         return self._replace(items=(*self.items, items)) if items else self
 
     def as_list(self) -> jsonx.Verbatim:

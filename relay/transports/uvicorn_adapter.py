@@ -32,6 +32,10 @@ _LONG_READ = 2**16
 _IDLE_CONNECTION_SECONDS = 120  # longer than the SDKs' pools and most load balancers keep theirs
 
 
+class _Declined(Exception):
+    """An offer of another protocol. Its argument is where the headers ended."""
+
+
 class _Backlog(asyncio.Protocol):
     """What a client has not yet read counts as held, also after its request is over."""
 
@@ -74,16 +78,18 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
     owed_since: float | None = None  # the client has yet to finish something that nobody is reading
     idle_since: float | None = None
     _head_bytes: int | None = None
-    _declined_upgrade: int | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.owed_since = time.monotonic()
 
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._declined_upgrade is not None:
-            self._read_again_without_upgrade(data[self._declined_upgrade :])
+    def data_received(self, data: bytes | memoryview) -> None:
+        while True:
+            try:
+                super().data_received(data)
+                break
+            except _Declined as declined:
+                data = self._without_upgrade(data[declined.args[0] :])
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > _MOST_HEAD_BYTES:
@@ -130,13 +136,14 @@ class ClientConnection(_Backlog, HttpToolsProtocol):
         if self._get_upgrade() is None:
             self.transport.close()  # CONNECT
         else:
-            self._declined_upgrade = cast(Exception, sys.exception()).args[0]  # where the headers ended
+            raise _Declined(cast(Exception, sys.exception()).args[0])
 
-    def _read_again_without_upgrade(self, rest: bytes) -> None:
+    def _without_upgrade(self, rest: bytes | memoryview) -> bytes:
+        """The request, for a new parser to read again."""
         start = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
         lines = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
-        self._declined_upgrade, self.parser = None, httptools.HttpRequestParser(self)
-        self.data_received(b"".join((start, *lines, b"\r\n", rest)))
+        self.parser = httptools.HttpRequestParser(self)
+        return b"".join((start, *lines, b"\r\n", rest))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -325,7 +332,7 @@ def _queued_in_the_kernel(transport: asyncio.Transport) -> int:
     """A slow reader shows here long before the kernel's megabytes have drained enough to take more of ours."""
     try:
         queued: int = struct.unpack("i", fcntl.ioctl(transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4)))[0]
-    except (OSError, ValueError, TypeError):  # closed meanwhile, or not Linux
+    except OSError, ValueError, TypeError:  # closed meanwhile, or not Linux
         return 0
     return queued
 
@@ -347,7 +354,6 @@ class Clients:
             ws_max_size=REQUEST_BYTES + MIB,  # just past the limit, a client gets an error event and keeps its socket
             ws_per_message_deflate=False,
             ws_ping_timeout=None,
-            interface="asgi3",
             lifespan="off",
             log_config=None,
             log_level="error",

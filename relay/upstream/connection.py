@@ -36,7 +36,7 @@ class Listener(ABC):
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, on_idle: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]) -> None:
+    def __init__(self, on_idle: Callable[[Connection], None], on_closed: Callable[[Connection], None]) -> None:
         self._on_idle, self._on_closed = on_idle, on_closed
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # called by the parser
@@ -110,7 +110,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError, httptools.HttpParserUpgrade:
             self._whole, self._reusable, self._reader = self._whole or False, False, None
         reader, pieces = self._reader, self._pieces
         if reader is None or len(pieces) != 1 or len(data) > _LONG_READ:

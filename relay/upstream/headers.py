@@ -77,7 +77,7 @@ class ClientHeaders:
     def masker(self, configured: Masker) -> Masker:
         return Masker([key.decode("latin-1") for key in self._secrets], configured)
 
-    def plus(self, name: bytes, value: bytes) -> "ClientHeaders":
+    def plus(self, name: bytes, value: bytes) -> ClientHeaders:
         changed = ClientHeaders(replaced(self._all, name, value))
         changed._relay_keys, changed._is_relay_key = self._relay_keys, self._is_relay_key
         return changed
@@ -169,7 +169,7 @@ def retry_after(named: dict[bytes, bytes]) -> float | None:
     try:
         date = parsedate_to_datetime(value.decode())
         return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

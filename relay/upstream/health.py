@@ -1,6 +1,6 @@
 """What is remembered about upstreams between requests. It outlives a reload of the configuration."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from relay.core.health import Health, RetryBudget
 from relay.upstream.headers import ClientHeaders
@@ -8,9 +8,6 @@ from relay.upstream.routing import Routing, Target
 from relay.wire.jsonx import Json
 
 _MOST_REMEMBERED = 10_000  # clients choose the models' names, and may bring the keys
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 class Standing(NamedTuple):
@@ -82,7 +79,7 @@ class TargetHealth:
         return described
 
 
-def remember(table: dict[K, V], key: K, value: V, most: int) -> V:
+def remember[K, V](table: dict[K, V], key: K, value: V, most: int) -> V:
     """Past `most` entries, the older half goes."""
     if len(table) >= most:
         for old in list(table)[: most // 2]:

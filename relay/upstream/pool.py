@@ -37,7 +37,7 @@ class Address(NamedTuple):
     tls: bool
 
     @classmethod
-    def of(cls, url: str) -> "Address":
+    def of(cls, url: str) -> Address:
         parts = urlsplit(url)
         return cls(
             parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80), parts.scheme == "https"

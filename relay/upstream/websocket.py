@@ -62,7 +62,7 @@ class UpstreamSocket:
                 close_timeout=0.25,
                 **tls,
             )
-        except (WebSocketException, EOFError):
+        except WebSocketException, EOFError:
             self.was_refused = True
             raise UpgradeRefused from None
         except OSError as error:

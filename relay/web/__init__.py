@@ -1,7 +1,6 @@
 """Everything outside /v1: probes, metrics, the status page and its JSON."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from anyio.to_thread import run_sync
 from starlette.applications import Starlette
@@ -13,9 +12,7 @@ from relay.core.rejection import Rejection
 from relay.gateway import Gateway
 from relay.ledger.database import LedgerUnavailable
 from relay.web.api import Api, admin_route, json_response
-
-if TYPE_CHECKING:
-    from relay.web.pages import Pages
+lazy from relay.web.pages import Pages  # most relays never show a page, and need not hold it in memory
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -38,9 +35,7 @@ def build_site(gateway: Gateway) -> Starlette:
 
 def _page_routes(gateway: Gateway) -> list[Route]:
     @cache
-    def pages() -> "Pages":
-        from relay.web.pages import Pages  # only now: most relays never show a page, and need not hold it in memory
-
+    def pages() -> Pages:
         return Pages(gateway)
 
     async def page(name: str, request: Request) -> Response:

@@ -15,7 +15,7 @@ class Choices(NamedTuple):
     now: float
 
     @classmethod
-    def of(cls, query: Mapping[str, str], now: float) -> "Choices":
+    def of(cls, query: Mapping[str, str], now: float) -> Choices:
         """Raises ValueError for a span or an outcome that does not exist."""
         given = {name: query.get(name, "").strip() for name in ("span", *_NARROWING, "before", "live")}
         choices = cls(given | {name: "" for name in ("troubled", "live") if given[name] == "false"}, now)

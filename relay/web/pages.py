@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from typing import TypeVar
 
 import anyio
 from anyio.to_thread import run_sync
@@ -25,8 +24,6 @@ from relay.wire.jsonx import Json
 _LEDGER_PATIENCE = 8.0
 _MOST_FOUND = 50
 _LINES_AT_ONCE = 500
-
-T = TypeVar("T")
 
 
 class Notice(Exception):
@@ -109,11 +106,11 @@ class Pages:
         headers = PRIVATE | {"content-disposition": f'attachment; filename="relay-{name}.csv"'}
         return StreamingResponse(chain([first], parts), headers=headers, media_type="text/csv")
 
-    async def _read(self, work: Callable[[], T]) -> T:
+    async def _read[T](self, work: Callable[[], T]) -> T:
         try:
             with anyio.fail_after(_LEDGER_PATIENCE):
                 return await run_sync(work, abandon_on_cancel=True, limiter=self._readers)
-        except (LedgerUnavailable, TimeoutError):
+        except LedgerUnavailable, TimeoutError:
             raise LedgerDown from None
 
 

@@ -17,6 +17,7 @@ _BATCH_ELEMENTS = 64
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*+(,)\s*+\{")
 _KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*+[{,]\s*+("(?:[^"\\]|\\.)*+")\s*+:\s*+')
 _SEPARATOR = re.compile(rb"\s*+[\[,]\s*+")
+_RUN, _SAMPLED_RUN = re.compile(rb"(?<![\]}])[\]}]{1000}"), re.compile(rb"[\]}]{3}")
 _STAND_INS = {b"\\ud": b"\\u0", b"\\uD": b"\\u0", b"NaN": b"0.0", b"Infinity": b"11111111"}
 
 
@@ -40,6 +41,14 @@ def has_more(data: bytes | Verbatim, marks: bytes, most: int) -> bool:
         return sum(len(text) - len(text.translate(None, marks)) for text in texts)
 
     return count(map(bytes, slices(data))) > most and count(_outside_strings(data)) > most
+
+
+def is_too_deep(data: bytes) -> bool:
+    """Whether a thousand levels close in a row. A parser goes as deep as its stack lets it, which differs by machine.
+
+    Any such run shows in a sample of the bytes, so most texts need no closer look.
+    """
+    return bool(_SAMPLED_RUN.search(data[::256])) and any(map(_RUN.search, _outside_strings(data)))
 
 
 def members(data: bytes) -> dict[str, Verbatim]:

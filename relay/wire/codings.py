@@ -1,14 +1,9 @@
 """Compression."""
 
-import sys
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 from typing import Any
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _DECODERS: dict[bytes, Any] = {
     **dict.fromkeys((b"gzip", b"x-gzip", b"deflate"), lambda: zlib.decompressobj(32 + zlib.MAX_WBITS)),
@@ -56,7 +51,7 @@ class Inflater:
                 decoder = self._decoder
                 try:
                     piece = decoder.decompress(rest, _PIECE)
-                except (zlib.error, zstd.ZstdError):
+                except zlib.error, zstd.ZstdError:
                     raise CodingError("the compressed body is corrupt") from None
                 limit -= len(piece)
                 if limit < 0:

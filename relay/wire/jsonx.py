@@ -9,7 +9,7 @@ import msgspec
 import orjson
 
 Json = dict[str, Any]
-Verbatim: TypeAlias = msgspec.Raw  # JSON text that `dumps` writes as it is
+Verbatim: TypeAlias = msgspec.Raw  # noqa: UP040 - it is called too. JSON text that `dumps` writes as it is
 REFUSED = (msgspec.MsgspecError, UnicodeError, RecursionError)  # by msgspec, which is stricter than Python's `json`
 
 LARGE = 2**18  # below this, no shape of JSON takes much memory or time
