@@ -247,3 +247,20 @@ def test_a_client_that_reads_slowly_is_kept(relay, provider):
             time.sleep(0.05 if number < 60 else 0)
             last = data
     assert last.endswith(b"[DONE]\n\n")
+
+
+@pytest.mark.parametrize(
+    ("member", "status"),
+    [
+        (b"[" * 1000 + b"]" * 1000, 400),
+        (b'{"a":[' * 3000 + b"]}" * 3000, 400),
+        (b"[" * 200_000 + b"]" * 200_000, 400),
+        (b"[" * 500 + b"]" * 500, 200),
+        (b'"\\"%b"' % (b"]" * 5000), 200),
+    ],
+    ids=["lists", "mixed", "huge", "readable", "only text"],
+)
+def test_a_request_that_is_nested_too_deeply_is_not_sent(relay, provider, member, status):
+    script = provider.script(frames("chat"))
+    response = relay.http.post(path("chat"), content=b'%b,"x":%b}' % (BODY[:-1], member), headers=script.headers)
+    assert (response.status_code, len(script.asked)) == (status, status == 200)

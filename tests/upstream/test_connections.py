@@ -173,14 +173,15 @@ def test_an_offer_of_h2c_is_declined_and_the_request_served(relay, provider):
         assert ask(relay, "chat", provider.script(GOOD), offer).content == b"".join(GOOD)
 
 
-def test_pipelined_requests_are_answered_in_order(relay, provider):
+@pytest.mark.parametrize("offer", ["", "connection: upgrade\r\nupgrade: h2c\r\n"], ids=["", "h2c"])
+def test_pipelined_requests_are_answered_in_order(relay, provider, offer):
     def one(text, last=""):
         name = provider.script(frames("chat", text)).headers["x-script"]
         head = f"POST {path('chat')} HTTP/1.1\r\nhost: localhost\r\nx-script: {name}\r\ncontent-length: 15\r\n{last}"
         return f'{head}\r\n{{"stream":true}}'.encode()
 
     with socket.create_connection(("127.0.0.1", relay.port), 10) as connection:
-        connection.sendall(one("FIRST") + one("SECOND", "connection: close\r\n"))
+        connection.sendall(one("FIRST", offer) + one("SECOND", "connection: close\r\n"))
         answers = connection.makefile("rb").read()
     assert 0 < answers.index(b"FIRST") < answers.index(b"SECOND") and answers.count(b"[DONE]") == 2
 
