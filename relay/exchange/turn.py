@@ -24,7 +24,8 @@ from relay.wire.raw_body import RawBody
 IN_A_THREAD_ABOVE = MIB  # reading a larger request would keep other streams waiting
 _COUNTED_AT_ONCE_ABOVE = 8 * MIB  # while still in that thread
 _MODEL_CHARS = 256
-_NAMING_STORED = frozenset({"previous_response_id", "conversation"})
+_LONGEST_CONVERSATION = 4096  # bytes. It holds only an id
+NAMING_STORED = frozenset({"previous_response_id", "conversation"})
 
 Resume = Callable[[Dialect, Collection[Prefill]], Resumption | None]
 
@@ -38,14 +39,26 @@ def read_object(exchange: Exchange, data: bytes, lists: Collection[str] = (), *,
         body = RawBody(data, wants_all=wants_all)
         body.require_sparse(lists)
         exchange.gateway.quotas.inspect(client, body)
-        if client and not _NAMING_STORED.isdisjoint(body.by_name) and body.repeats_a_key():
-            raise ValueError("it gives a key twice")  # the provider might read the id whose owner was not checked
+        if client and not NAMING_STORED.isdisjoint(body.by_name):
+            _require_plain_ids(body)
     except TypeError:
         raise Rejection(400, "invalid_json", "The request must be a JSON object.") from None
     except ValueError as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
         raise Rejection(400, "invalid_json", f"The request is not readable JSON: {cause}.") from None
     return body
+
+
+def _require_plain_ids(body: RawBody) -> None:
+    """Or the provider might read an id whose owner was not checked."""
+    if body.repeats_a_key():
+        raise ValueError("it gives a key twice")
+    if len(body.members.get("conversation", b"")) > _LONGEST_CONVERSATION:
+        raise ValueError("its conversation is too long")
+
+
+def _unwritable() -> Rejection:
+    return Rejection(400, "invalid_json", "The request is too dense or too deep to rewrite.")
 
 
 def models_in(query: str) -> list[str]:
@@ -92,15 +105,19 @@ class Turn:
         body = read_object(exchange, data, (dialect.history_key, "tools"), wants_all=may_translate)
         self.dialect, self.query = dialect, exchange.headers.query(query)
         self.model = jsonx.string(body.get("model"))
-        if model and model != self.model:
-            body, self.model = RawBody(body.edited({"model": model})), model
+        is_renamed, self.model = model not in ("", self.model), model or self.model
         self.streams = body.get("stream") not in (None, False, "false")
         if self.streams and record.transport == "json":
             record.transport = "sse"
         self.route = route_of(exchange, self.model)
-        self.facts: RequestFacts = dialect.facts(body)
-        if self.facts.flaws.cut_calls and self.route.policy.repair_history:
-            body, record.repaired_calls = cleaned(dialect, body, Flaws(cut_calls=True))
+        try:
+            if is_renamed:
+                body = RawBody(body.edited({"model": model}))
+            self.facts: RequestFacts = dialect.facts(body)
+            if self.facts.flaws.cut_calls and self.route.policy.repair_history:
+                body, record.repaired_calls = cleaned(dialect, body, Flaws(cut_calls=True))
+        except ValueError, RecursionError:
+            raise _unwritable() from None
         self.body, self.cut_calls = CompressibleBody(body.data), record.repaired_calls
         self._parsed: RawBody | None = body  # for the first attempt
         self._tokens = prompt_tokens(body.data) if len(data) > _COUNTED_AT_ONCE_ABOVE else 0
@@ -110,6 +127,12 @@ class Turn:
 
     def write(self, target: Target, mends: Mends, resume: Resume | None) -> Written:
         """The client's own bytes, unless something has to change. Raises a Rejection."""
+        try:
+            return self._written(target, mends, resume)
+        except ValueError, RecursionError:
+            raise _unwritable() from None
+
+    def _written(self, target: Target, mends: Mends, resume: Resume | None) -> Written:
         body, self._parsed = self._parsed or RawBody(bytes(self.body)), None
         upstream, removed = target.upstream, 0
         is_native = upstream.speaks(self.dialect.name)
@@ -162,5 +185,3 @@ class Turn:
                 f"The upstream {upstream.name} speaks {written.dialect.name}, into which the relay cannot translate"
             )
             raise Rejection(400, "untranslatable", f"{message} {refused}.") from None
-        except ValueError, RecursionError:
-            raise Rejection(400, "invalid_json", "The request is too dense or too deep to translate.") from None

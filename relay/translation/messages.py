@@ -94,7 +94,7 @@ def _read_block(block: Json) -> list[Item]:
         return [f"The tool {string(block.get('tool_name'))} is now available."]
     if kind == "search_result":
         heading = " ".join(reading.strings([block.get("title"), block.get("source")]))
-        return [heading, *reading.content(block.get("content"), _read_block)]
+        return [heading, *reading.content(block.get("content"), _read_innermost)]
     if kind in ("tool_addition", "tool_removal"):
         tool = obj(block.get("tool"))
         name = string(obj(tool.get("definition")).get("name") or tool.get("name"))
@@ -107,14 +107,24 @@ def _read_block(block: Json) -> list[Item]:
 
 
 def _read_result_block(block: Json) -> list[Content]:
+    if block.get("type") == "tool_result":
+        raise reading.unknown("a block in a result", "tool_result")
     return [each for each in _read_block(block) if isinstance(each, Content)]
+
+
+def _read_innermost(block: Json) -> list[Item]:
+    """The API nests no further, and each level would copy all that is below it."""
+    source = obj(block.get("source"))
+    if block.get("type") in ("tool_result", "search_result") or source.get("type") in ("text", "content"):
+        raise reading.unknown("a nested block", block.get("type"))
+    return _read_block(block)
 
 
 def _read_media(block: Json, source: Json) -> list[Item]:
     kind, notes = source.get("type"), reading.strings(block.get("context"))
     if kind in ("text", "content"):
         given = source.get("data") or source.get("content")
-        return [*reading.strings(block.get("title")), *notes, *reading.content(given, _read_block)]
+        return [*reading.strings(block.get("title")), *notes, *reading.content(given, _read_innermost)]
     if kind not in ("base64", "url"):
         raise Untranslatable("file_id") if kind == "file" else reading.unknown("a source", kind)
     url = string(source.get("url")) or f"data:{string(source.get('media_type'))};base64,{string(source.get('data'))}"

@@ -8,7 +8,7 @@ from starlette.types import Receive
 from relay.core.limits import MIB, REQUEST_BYTES, UPLOAD_BYTES
 from relay.core.rejection import Rejection
 from relay.exchange.driver import Exchange
-from relay.exchange.turn import IN_A_THREAD_ABOVE, read_object
+from relay.exchange.turn import IN_A_THREAD_ABOVE, NAMING_STORED, read_object
 from relay.transports import body
 from relay.transports.http_client import HttpClient
 from relay.transports.payload import JsonPayload, Payload, UnreadPayload, UrlEncodedPayload, bad_form
@@ -21,7 +21,7 @@ _AN_OBJECT = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+(?:\{|\Z)"
 
 
 async def read_payload(exchange: Exchange, client: HttpClient, receive: Receive, *, must_route: bool) -> Payload:
-    """`must_route` says that the model decides where it goes, or whether it may. Then none that hides it is taken."""
+    """`must_route` says that what it names decides where it goes, or whether it may. Then none may hide that."""
     headers, length = exchange.headers, body.stated_length(exchange.headers)
     if not (length or b"transfer-encoding" in headers.named):
         return Payload()
@@ -79,11 +79,13 @@ def _held(exchange: Exchange, data: bytes, is_url_encoded: bool, is_json: bool, 
             raise bad_form("it is URL-encoded, and over 1 MiB")
         return UrlEncodedPayload(data)
     except Rejection as rejection:
-        might_hide_one = b"model=" in data.lower() if is_url_encoded else is_json and not _cannot_name_a_model(data)
+        might_hide_one = b"model=" in data.lower() if is_url_encoded else is_json and not _names_nothing(data)
         if rejection.verdict.status != 400 or (must_route and might_hide_one):
             raise
         return Payload(data)
 
 
-def _cannot_name_a_model(data: bytes) -> bool:
-    return not data.strip() or (b"model" not in data and b"\\u" not in data and jsonx.is_json(data))
+def _names_nothing(data: bytes) -> bool:
+    """Neither a model nor what a provider stores."""
+    names = ("model", "\\u", *NAMING_STORED)
+    return not data.strip() or (not any(name.encode() in data for name in names) and jsonx.is_json(data))

@@ -97,6 +97,8 @@ class _Call:
             await gateway.admit_client(exchange.record, None, (), spends=False)
             return await models.serve(exchange)
         must_route = (is_restricted or gateway.routing.has_routes) and not _FILES.fullmatch(self.plain_path)
+        if exchange.record.client and self.plain_path.lower().startswith("/responses"):
+            must_route = True  # it may name another client's response
         payload = await read_payload(exchange, self.client, receive, must_route=must_route)
         try:
             if self.plain_path.startswith("/models/"):

@@ -42,7 +42,9 @@ def loads_exact(data: Any) -> Any:
 
 
 def strict_object(data: bytes) -> Json | None:
-    """As `loads_exact`, or None for all but an object in strict JSON whose members `members` would take."""
+    """As `loads_exact`, or None for all but an object in strict JSON that takes a few times its size."""
+    if len(data) > LARGE and _parsed_size(data) > 4 * len(data):
+        return None
     try:
         value = _EXACT.decode(data)
     except REFUSED:

@@ -1,6 +1,7 @@
 """A stored response or conversation is its maker's alone, though all clients share the provider's account."""
 
 import json
+from itertools import product
 
 from tests.gateway.test_access import bearer
 from tests.kit.processes import Relay
@@ -52,6 +53,8 @@ def test_only_the_owner_can_use_them_also_after_a_restart(tmp_path, provider):
         assert relay.http.post("/v1/conversations", json={}, headers={**made.headers, **bearer("owner")}).is_success
         only_the_owner_can_use_them(relay, provider)
         twice = json.dumps({"model": "m", "previous_response_id": RESPONSE})[:-1] + ', "previous_response_id": "x"}'
-        assert relay.http.post("/v1/responses", content=twice, headers=bearer("stranger")).status_code == 400
+        padded = f'{{"conversation":{{"id":"{CONVERSATION}","x":{"[ " * 60_000}{"] " * 60_000}}}}}'
+        for end, body in product(("", "/compact", "/input_tokens"), (twice, padded)):
+            assert relay.http.post(f"/v1/responses{end}", content=body, headers=bearer("stranger")).status_code == 400
     with Relay(tmp_path, config) as relay:
         only_the_owner_can_use_them(relay, provider)

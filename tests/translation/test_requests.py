@@ -188,3 +188,11 @@ def test_free_form_and_namespaced_tools_come_back_as_codex_runs_them(relay, prov
     patch, call = (event["item"] for event in events if event["type"] == "response.output_item.done")
     assert (patch["type"], patch["name"], patch["input"]) == ("custom_tool_call", "apply_patch", '+ "{\n')
     assert (call["type"], call["namespace"], call["name"]) == ("function_call", "harbour", "look_up")
+
+
+@pytest.mark.parametrize("kind", ["search_result", "tool_result"])
+def test_blocks_that_nest_further_than_the_api_allows_are_refused(relay, provider, kind):
+    script, inner = provider.script(http_error(418)), {"type": kind, "content": [{"type": "text", "text": "Six."}]}
+    messages = [{"role": "user", "content": [{"type": kind, "content": [inner]}]}]
+    refused = ask(relay, "messages", script, model="chat", messages=messages)
+    assert (refused.status_code, script.asked) == (400, []) and kind in refused.json()["error"]["message"]

@@ -264,3 +264,11 @@ def test_a_request_that_is_nested_too_deeply_is_not_sent(relay, provider, member
     script = provider.script(frames("chat"))
     response = relay.http.post(path("chat"), content=b'%b,"x":%b}' % (BODY[:-1], member), headers=script.headers)
     assert (response.status_code, len(script.asked)) == (status, status == 200)
+
+
+def test_what_can_be_scanned_but_not_rewritten_is_a_bad_request(relay, provider):
+    script, deep = provider.script(frames("chat")), b"[ " * 100_000 + b"] " * 100_000
+    cut_call = b'{"role":"assistant","tool_calls":[{"function":{"arguments":"{"}}],"x":%b}' % deep
+    for members in (b'"stream_options":{"x":%b}' % deep, b'"messages":[%b]' % cut_call):
+        response = relay.http.post(path("chat"), content=b'{"stream":true,%b}' % members, headers=script.headers)
+        assert (response.status_code, response.json()["error"]["code"], script.asked) == (400, "invalid_json", [])
