@@ -19,14 +19,14 @@ _SUFFIX = EXTENSION_SUFFIXES[0]  # it names the interpreter and the platform
 SOURCES = {
     "accounting": "bill prices record totals",
     "core": "calls errors flow health held masking reasons sender source tracker verdict",
-    "dialects": "usage chat/decoder messages/decoder responses/decoder",
+    "dialects": "usage chat/decoder chat/encoder messages/decoder messages/encoder responses/decoder responses/encoder",
     "exchange": "attempt client copying_attempt driver picker socket_attempt socket_driver tracked_attempt turn"
     " turn_driver",
     "gateway": "access request_log timers",
     "ledger": "sums",
-    "model": "answer decoder history usage",
+    "model": "answer decoder encoder history request usage",
     "telemetry": "metrics",
-    "translation": "chat messages reading responses tidying writing",
+    "translation": "answers chat messages reading responses tidying writing",
     "transports": "handling http_client passthrough socket_client tracked",
     "upstream": "connection headers health provider",
     "wire": "jsonx raw_body sse",

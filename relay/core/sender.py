@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from relay.core.limits import RESUMABLE_BYTES
 from relay.model.answer import Delta, Detail, Ended, Event, Section
-from relay.model.dialect import Dialect, Encoder
+from relay.model.dialect import Dialect
+from relay.model.encoder import Encoder
 from relay.wire import jsonx
 from relay.wire.jsonx import Json
 

@@ -1,11 +1,11 @@
 """A request, whatever its dialect. Only one that crosses dialects is ever read into this.
 
-These are structs because a history has hundreds of them, and a struct is made in a third of a dataclass's time.
+A history has hundreds of messages, calls and results. Their `__init__` is written out, since a dataclass's stays
+interpreted in a compiled module.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, Literal
-
-from msgspec import Struct, field
 
 from relay.wire.jsonx import Json
 
@@ -16,11 +16,13 @@ class Untranslatable(Exception):
     """The answer depends on something that the target's dialect cannot say. The text names the field."""
 
 
-class Image(Struct, gc=False):
+@dataclass(slots=True)
+class Image:
     url: str  # or a data URL
 
 
-class Document(Struct, gc=False):
+@dataclass(slots=True)
+class Document:
     url: str  # or a data URL
     filename: str = ""
 
@@ -28,21 +30,24 @@ class Document(Struct, gc=False):
 Content = str | Image | Document
 
 
-class PastCall(Struct, gc=False):
-    id: str
-    name: str
-    arguments: Any  # JSON text, or the object
-    namespace: str = ""
-    signed: Json | None = None  # what its maker wants back with it
+class PastCall:
+    __slots__ = ("arguments", "id", "name", "namespace", "signed")
+
+    def __init__(self, call_id: str, name: str, arguments: Any, namespace: str = "") -> None:
+        self.id, self.name, self.namespace = call_id, name, namespace
+        self.arguments = arguments  # JSON text, or the object
+        self.signed: Json | None = None  # what its maker wants back with it
 
 
-class Result(Struct, gc=False):
-    call_id: str
-    content: list[Content]
-    is_error: bool = False
+class Result:
+    __slots__ = ("call_id", "content", "is_error")
+
+    def __init__(self, call_id: str, content: list[Content], is_error: bool = False) -> None:
+        self.call_id, self.content, self.is_error = call_id, content, is_error
 
 
-class Reasoning(Struct, gc=False):
+@dataclass(slots=True)
+class Reasoning:
     envelope: str
     native: Json | None = None  # once the envelope has been opened for its maker
 
@@ -50,12 +55,15 @@ class Reasoning(Struct, gc=False):
 Item = Content | PastCall | Result | Reasoning
 
 
-class Message(Struct, gc=False):
-    role: Role
-    items: list[Item]
+class Message:
+    __slots__ = ("items", "role")
+
+    def __init__(self, role: Role, items: list[Item]) -> None:
+        self.role, self.items = role, items
 
 
-class Tool(Struct, gc=False):
+@dataclass(slots=True)
+class Tool:
     name: str
     description: str = ""
     schema: Any = None
@@ -64,14 +72,16 @@ class Tool(Struct, gc=False):
     form: str = "function"  # as the client knows it. Upstream, each is a function
 
 
-class Format(Struct, gc=False):
+@dataclass(slots=True)
+class Format:
     schema: Any = None  # None: any JSON object
     name: str = ""
     strict: bool = False
     description: str = ""
 
 
-class Request(Struct, gc=False):
+@dataclass(slots=True)
+class Request:
     messages: list[Message] = field(default_factory=list)
     system: list[str] = field(default_factory=list)
     tools: list[Tool] = field(default_factory=list)

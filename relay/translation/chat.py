@@ -1,8 +1,7 @@
 """Chat requests, read and written."""
 
+from dataclasses import replace
 from typing import Any
-
-from msgspec.structs import replace
 
 from relay.dialects.chat.merging import merged
 from relay.model.request import (

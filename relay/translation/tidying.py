@@ -7,9 +7,7 @@ result that comes turns after its call: it takes the place of its stand-in.
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+from dataclasses import dataclass, replace
 
 from relay.model.request import Item, Message, PastCall, Reasoning, Request, Result, Role, Tool, Untranslatable
 from relay.translation.answers import Restoration

@@ -17,7 +17,7 @@ _BATCH_ELEMENTS = 64
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*+(,)\s*+\{")
 _KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*+[{,]\s*+("(?:[^"\\]|\\.)*+")\s*+:\s*+')
 _SEPARATOR = re.compile(rb"\s*+[\[,]\s*+")
-_RUN, _SAMPLED_RUN = re.compile(rb"(?<![\]}])[\]}]{1000}"), re.compile(rb"[\]}]{3}")
+_RUN, _SAMPLED_RUN = re.compile(rb"(?<![\]}])[\]}]{1000}"), re.compile(rb"[\]}]" * 3)
 _STAND_INS = {b"\\ud": b"\\u0", b"\\uD": b"\\u0", b"NaN": b"0.0", b"Infinity": b"11111111"}
 
 

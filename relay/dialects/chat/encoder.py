@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 
 from relay.dialects.chat.merging import merged
 from relay.dialects.shared import openai_usage
@@ -21,7 +20,7 @@ from relay.model.answer import (
     Stopped,
     Unknown,
 )
-from relay.model.dialect import Encoder
+from relay.model.encoder import Encoder
 from relay.wire import sse
 from relay.wire.jsonx import Json, obj
 
@@ -32,17 +31,14 @@ _NOT_OF_THE_ANSWER = ("choices", "usage", "object", "obfuscation", "p")
 
 
 class ChatEncoder(Encoder):
-    _chunk_object, _whole_object = "chat.completion.chunk", "chat.completion"
-    _unannounced: Call | None = None  # its name waits, to go in one chunk with its first arguments
+    _chunk_object = "chat.completion.chunk"
+    _whole_object = "chat.completion"
 
-    @cached_property
-    def _details(self) -> defaultdict[int, list[Json]]:
-        """By choice. One that has none yet has not been given its role."""
-        return defaultdict(list)
-
-    @cached_property
-    def _counts(self) -> Counter[tuple[int, Kind]]:
-        return Counter()
+    def __init__(self, request_id: str, model: str, created: int, wants_usage: bool) -> None:
+        super().__init__(request_id, model, created, wants_usage)
+        self._unannounced: Call | None = None  # its name waits, to go in one chunk with its first arguments
+        self._details: defaultdict[int, list[Json]] = defaultdict(list)  # by choice, once it has been given its role
+        self._counts: Counter[tuple[int, Kind]] = Counter()
 
     def frame(self, payload: Json) -> bytes:
         return sse.encode(payload)
@@ -161,7 +157,8 @@ class ChatEncoder(Encoder):
 
 
 class CompletionsEncoder(ChatEncoder):
-    _chunk_object = _whole_object = "text_completion"
+    _chunk_object = "text_completion"
+    _whole_object = "text_completion"
 
     def _body(self, message: Json) -> Json:
         return {"text": message.get("content") or ""}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from relay.dialects.messages.decoder import DELTA, DELTA_TYPES, START, STOP
 from relay.model.answer import Began, Call, Closed, Delta, Detail, Ended, Event, Kind, Opened, Part, Stop, Unknown
 from relay.model.arguments import as_object
-from relay.model.dialect import Encoder
+from relay.model.encoder import Encoder
 from relay.wire import sse
 from relay.wire.jsonx import Json, as_text, obj, objects, string
 

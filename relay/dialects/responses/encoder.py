@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from relay.dialects.responses.decoder import ADDED, ANNOTATION, CALLS, DONE, SECTIONS, is_client_call
 from relay.dialects.shared import openai_usage
 from relay.model import answer
 from relay.model.answer import Call, Closed, Delta, Detail, Event, Kind, Opened, Part, Section, Stop
 from relay.model.arguments import as_object
-from relay.model.dialect import Encoder
+from relay.model.encoder import Encoder
 from relay.wire import jsonx, sse
 from relay.wire.jsonx import Json, obj, objects, string
 
@@ -31,11 +30,10 @@ class _Item:
 
 
 class ResponsesEncoder(Encoder):
-    _sequence = -1
-
-    @cached_property
-    def _items(self) -> dict[Part, _Item]:
-        return {}
+    def __init__(self, request_id: str, model: str, created: int, wants_usage: bool) -> None:
+        super().__init__(request_id, model, created, wants_usage)
+        self._sequence = -1
+        self._items: dict[Part, _Item] = {}
 
     @property
     def response_id(self) -> str:
