@@ -22,7 +22,7 @@ SOURCES = {
     "dialects": "usage chat/decoder chat/encoder messages/decoder messages/encoder responses/decoder responses/encoder",
     "exchange": "attempt client copying_attempt driver picker socket_attempt socket_driver tracked_attempt turn"
     " turn_driver",
-    "gateway": "access request_log timers",
+    "gateway": "access quotas request_log reserving timers",
     "ledger": "sums",
     "model": "answer decoder encoder history request usage",
     "telemetry": "metrics",

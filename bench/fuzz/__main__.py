@@ -1,4 +1,7 @@
-"""Fuzzes the SSE framer, a dialect's answers or the translation of its requests. Needs `pip install atheris`.
+"""Fuzzes the SSE framer, a dialect's answers or the translation of its requests.
+
+atheris has no build for Python 3.15, so this runs on 3.14, as docs/development.md shows. The corpus is then replayed
+in the project's own environment.
 
 Each distinct failure is shrunk and printed, and the run goes on. Exits with 1 if there was any.
 """
@@ -6,7 +9,6 @@ Each distinct failure is shrunk and printed, and the run goes on. Exits with 1 i
 import argparse
 import contextlib
 import multiprocessing
-import os
 import random
 import subprocess
 import sys
@@ -16,8 +18,6 @@ from pathlib import Path
 
 import atheris
 
-ENVIRONMENT = dict(os.environ)
-os.environ["RELAY_COMPILED"] = "0"  # atheris sees only what is interpreted
 with atheris.instrument_imports(include=["relay"]):
     from bench.fuzz import inputs
     from bench.fuzz.targets import CONTROL_BYTES, TARGETS
@@ -106,8 +106,8 @@ def main():
         fuzzer = forks.Process(target=fuzz, args=(given.target, given.seconds, folder, given.finds, finds))
         fuzzer.start()
         fuzzer.join()
-        replay = [sys.executable, "-m", "bench.fuzz.replay", given.target, folder / given.target]
-        finds.value += bool(subprocess.run(replay, env=ENVIRONMENT).returncode)
+        replay = ["uv", "run", "-q", "python", "-m", "bench.fuzz.replay", given.target, folder / given.target]
+        finds.value += bool(subprocess.run(replay).returncode)
     print(f"{given.target}: {finds.value} distinct failures; libFuzzer exited with {fuzzer.exitcode}")
     return bool(finds.value or fuzzer.exitcode)
 

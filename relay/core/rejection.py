@@ -17,3 +17,7 @@ class Rejection(Exception):
     ) -> None:
         self.verdict = Verdict(Outcome.REJECTED, reason, status, message, None, code or reason, error_type(status))
         self.headers = list(headers)
+
+
+class Crowded(Rejection):
+    """A refusal that the end of another request would lift."""

@@ -12,10 +12,11 @@ from relay.accounting.prices import Prices
 from relay.accounting.record import Record, Row
 from relay.config import Config, ConfigError
 from relay.core.masking import Masker
+from relay.core.rejection import Crowded
 from relay.evidence.capture import CaptureFolder
 from relay.gateway.access import Access
 from relay.gateway.heavy_work import HeavyWork
-from relay.gateway.quotas import Crowded, Quotas
+from relay.gateway.quotas import Quotas
 from relay.gateway.request_log import RequestLog
 from relay.gateway.responses import StoredResponses
 from relay.gateway.timers import Timers

@@ -1,17 +1,18 @@
 """Holds each client to its models, its rate, its open requests and its budget."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
 from math import ceil
+from typing import Final
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from relay.accounting.prices import Prices
 from relay.accounting.record import Record
 from relay.config import Client, Config, globs
-from relay.core.rejection import Rejection
+from relay.core.rejection import Crowded, Rejection
 from relay.core.verdict import Outcome
 from relay.gateway import side_doors
 from relay.gateway.counters import NANO, Claim, Counters, Limit, Refusal
@@ -22,7 +23,7 @@ from relay.telemetry.metrics import family
 from relay.upstream.routing import Target
 from relay.wire.raw_body import RawBody
 
-_PLENTY = 100  # with this many reservations left, a request is priced later, in a batch, which costs less
+_PLENTY: Final = 100  # with this many reservations left, a request is priced later, in a batch, which costs less
 
 
 class _Limits:
@@ -32,14 +33,11 @@ class _Limits:
         self.client, self.models = client, client.models
         self.budget = max(1, round(client.budget.usd * NANO)) if client.budget else 0
         self.per = client.budget.per if client.budget else ""
+        self._listed: re.Pattern[str] | None = None
 
-    @cached_property
-    def lists(self) -> Callable[[str], object]:
-        return globs.any_of(self.models or ["*"]).match
-
-
-class Crowded(Rejection):
-    """A refusal that the end of another request would lift."""
+    def lists(self, model: str) -> bool:
+        self._listed = self._listed or globs.any_of(self.models or ["*"])  # only now, since clients may be many
+        return self._listed.match(model) is not None
 
 
 class Quotas:
@@ -57,7 +55,7 @@ class Quotas:
 
     def allows(self, client: str | None, model: str) -> bool:
         limits = self._limits_of(client) if client else None
-        return limits is None or bool(limits.lists(model))
+        return limits is None or limits.lists(model)
 
     def restricts_models(self, client: str | None) -> bool:
         limits = self._limits_of(client) if client else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relay.model.request import Content, Document, Format, Message, PastCall, Request, Result, Tool
-from relay.wire.jsonx import Json, Verbatim, as_text, dumps, obj
+from relay.wire.jsonx import Json, Verbatim, dumps, dumps_prose, obj
 from relay.wire.pauses import with_pauses
 
 LONG_HISTORY = 2048  # messages
@@ -47,7 +47,8 @@ def turns(messages: list[Message]) -> list[Message]:
 
 
 def arguments_text(call: PastCall) -> str:
-    return as_text(call.arguments) if call.arguments else "{}"
+    given = call.arguments or "{}"
+    return given if type(given) is str else dumps_prose(given).decode()
 
 
 def result_content(result: Result) -> list[Content]:

@@ -17,7 +17,7 @@ _BATCH_ELEMENTS = 64
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*+(,)\s*+\{")
 _KEY = re.compile(rb'(?:\xef\xbb\xbf)?\s*+[{,]\s*+("(?:[^"\\]|\\.)*+")\s*+:\s*+')
 _SEPARATOR = re.compile(rb"\s*+[\[,]\s*+")
-_RUN, _SAMPLED_RUN = re.compile(rb"(?<![\]}])[\]}]{1000}"), re.compile(rb"[\]}]" * 3)
+_RUN, _SAMPLED_RUN = re.compile(rb"(?<![\]}])[\]}]{1000}"), re.compile(rb"[\]}]" * 8)
 _STAND_INS = {b"\\ud": b"\\u0", b"\\uD": b"\\u0", b"NaN": b"0.0", b"Infinity": b"11111111"}
 
 
@@ -48,7 +48,7 @@ def is_too_deep(data: bytes) -> bool:
 
     Any such run shows in a sample of the bytes, so most texts need no closer look.
     """
-    return bool(_SAMPLED_RUN.search(data[::256])) and any(map(_RUN.search, _outside_strings(data)))
+    return bool(_SAMPLED_RUN.search(data[::125])) and any(map(_RUN.search, _outside_strings(data)))
 
 
 def members(data: bytes) -> dict[str, Verbatim]:

@@ -128,7 +128,7 @@ def dumps(value: Any) -> bytes:
 def dumps_prose(value: Any) -> bytes:
     """The same in half the time, for what is mostly long strings. A short result would take 4 KB."""
     try:
-        return orjson.dumps(value, default=lambda verbatim: orjson.Fragment(bytes(verbatim)))
+        return orjson.dumps(value, default=_as_fragment)
     except orjson.JSONEncodeError:  # also for an integer of more than 64 bits
         return dumps(value)
 
@@ -157,6 +157,10 @@ def as_text(value: Any) -> str:
 def key_of(value: Any) -> Any:
     """An index or an id from outside, made safe to look up."""
     return value if type(value) in (int, str) else None
+
+
+def _as_fragment(verbatim: Verbatim) -> orjson.Fragment:
+    return orjson.Fragment(bytes(verbatim))
 
 
 def _parse(data: bytes | str) -> Any:
