@@ -22,9 +22,10 @@ SOURCES = {
     "dialects": "usage chat/decoder chat/encoder messages/decoder messages/encoder responses/decoder responses/encoder",
     "exchange": "attempt client copying_attempt driver picker socket_attempt socket_driver tracked_attempt turn"
     " turn_driver",
-    "gateway": "access quotas request_log reserving timers",
+    "gateway": "access counters quotas request_log reserving side_doors timers",
     "ledger": "sums",
     "model": "answer decoder encoder history request usage",
+    "server": "shared_counters",
     "telemetry": "metrics",
     "translation": "answers chat messages reading responses tidying writing",
     "transports": "handling http_client passthrough socket_client tracked",

@@ -5,8 +5,6 @@ from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
 
-import msgspec
-
 from relay.config import Client
 from relay.ledger.spending import Period
 
@@ -25,13 +23,14 @@ class Refusal(NamedTuple):
     wait: float = 1.0  # seconds
 
 
-class Claim(msgspec.Struct):
+class Claim:
     """What a request asks of a budget."""
 
-    budget: int
-    period: Period
-    in_ledger: int  # what the ledger has for the period
-    reserve: int
+    __slots__ = ("budget", "in_ledger", "period", "reserve")
+
+    def __init__(self, budget: int, period: Period, in_ledger: int, reserve: int) -> None:
+        self.budget, self.period, self.reserve = budget, period, reserve
+        self.in_ledger = in_ledger  # what the ledger has for the period
 
 
 class _Used:

@@ -70,7 +70,7 @@ class Quotas:
             raise ValueError("it gives a key twice")
         if side_doors.FIELDS.isdisjoint(body.by_name):
             return
-        if limits.models and not all(map(limits.lists, side_doors.other_models(body))):
+        if limits.models and not all(limits.lists(model) for model in side_doors.other_models(body)):
             message = f"The client {client} may not use a model that this request names as a fallback or in a tool."
             raise Rejection(403, "model_not_allowed", message)
         if limits.budget and side_doors.is_billed_later(body):

@@ -12,7 +12,8 @@ from relay.config import Config, Limits
 from relay.gateway.workers import Workers
 from relay.server.channel import Channel, Gone
 from relay.server.port import Port
-from relay.server.shared import SharedAdmission, SharedCounters, SharedMemory
+from relay.server.shared import SharedAdmission, SharedMemory
+from relay.server.shared_counters import SharedCounters
 from relay.server.worker import Worker
 from relay.telemetry.logs import log
 

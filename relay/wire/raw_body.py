@@ -79,7 +79,9 @@ class RawBody:
     def repeats_a_key(self) -> bool:
         """Servers differ in which of two they read, and some ignore case."""
         lost_nothing = len(self.data) <= LARGE and jsonx.dumps(self.members) == self.data  # as SDKs write it
-        keys = self.members if lost_nothing else jsonx.keys(self.data)
+        if lost_nothing and (joined := "".join(self.members)).casefold() == joined:
+            return False
+        keys = jsonx.keys(self.data)
         return len(set(map(str.casefold, keys))) < len(keys)
 
     def elements(self, key: str) -> list[Verbatim]:
